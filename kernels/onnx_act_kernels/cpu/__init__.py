@@ -1,0 +1,1 @@
+"""CPU schedules. Importing any module here imports TVM."""

@@ -1,0 +1,1 @@
+"""CUDA schedules and their launch geometry. Only `geometry` and `nvrtc` can be imported without TVM."""

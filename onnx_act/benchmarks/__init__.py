@@ -1,0 +1,1 @@
+"""Timing, shared by `onnx-act bench`, `optimize` and the scripts in tools/."""

@@ -1,0 +1,52 @@
+"""The inputs that are timed, and the check that a timed result is right."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from onnx_act_kernels.errors import MismatchError
+
+from .. import functions
+from ..accuracy import CONTRACT, Standard, judge
+from ..catalogue import Entry
+from ..validation.cases import mixed_signs, parameter_sets
+
+SHAPES = {"100K": (1, 32, 56, 56), "1M": (5, 64, 56, 56), "32M": (160, 64, 56, 56)}
+CHECKED_ELEMENTS = 1 << 18
+
+
+@dataclass
+class Workload:
+    entry: Entry
+    tensors: dict[str, np.ndarray]
+    """x and dy have mixed signs. The slope is per channel, on axis 1."""
+    params: dict[str, float]
+
+    @classmethod
+    def of(cls, entry: Entry, shape: tuple[int, ...]) -> "Workload":
+        random = np.random.default_rng(0)
+        # A prime period: too long for a branch predictor, and quick to make at any size.
+        sample = partial(mixed_signs, (min(int(np.prod(shape)), 1_000_003),), entry.dtype, random)
+        tensors = {name: np.resize(sample(), shape) for name in entry.inputs if name != "slope"}
+        if entry.activation.has_slope:
+            slope = random.uniform(0.05, 0.5, (shape[1],) + (1,) * (len(shape) - 2))
+            tensors["slope"] = slope.astype(entry.computing if entry.quantized else entry.dtype)
+        return cls(entry, tensors, parameter_sets(entry)[0])
+
+    def call(self, tensors: dict[str, Any], out: Any) -> Callable[[], Any]:
+        """The public function that a user would call, on these tensors or on copies of them elsewhere."""
+        if self.entry.quantized or not hasattr(functions, self.entry.function):
+            function = functions.quantized if self.entry.quantized else getattr(functions, self.entry.direction)
+            return partial(function, self.entry.activation.name, **tensors, **self.params, out=out)
+        return partial(getattr(functions, self.entry.function), *map(tensors.get, self.entry.inputs), out=out)
+
+    def check(self, name: str, output: np.ndarray, standard: Standard = CONTRACT) -> None:
+        """Judge the first and last images of y or dx, or all of a small one."""
+        picked: Sequence[int] | slice = slice(None) if output.size <= CHECKED_ELEMENTS else [0, -1]
+        tensors = {key: tensor if key == "slope" else tensor[picked] for key, tensor in self.tensors.items()}
+        verdict = judge(self.entry, tensors, self.params, [output[picked]], standard)
+        if not verdict.ok:
+            raise MismatchError(f"{name} gave a wrong {self.entry.name} while it was timed: {verdict.witness}")

@@ -1,0 +1,1 @@
+"""Stand-alone kernel bundles for CPU and CUDA targets."""

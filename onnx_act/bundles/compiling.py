@@ -1,0 +1,97 @@
+"""From a target's name and options to a bundle on disk."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from onnx_act_kernels import targets, worker
+from onnx_act_kernels.dtypes import DTYPES, FLOAT_TYPES
+from onnx_act_kernels.errors import InputError
+from onnx_act_kernels.targets import TARGETS, Target
+
+from ..catalogue import ACTIVATIONS, DIRECTIONS, entries
+from . import cpu as cpu_bundle
+from . import cuda as cuda_bundle
+from . import manifest
+
+SYSTEMS = ("linux", "macos", "windows")
+
+
+def compile_bundle(
+    target: str,
+    destination: str | os.PathLike,
+    *,
+    activations: Sequence[str] = (),
+    dtypes: Sequence[str] = (),
+    directions: Sequence[str] = (),
+    cpu: str | None = None,
+    system: str | None = None,
+    native_float16: bool = False,
+) -> manifest.Bundle:
+    """Build a bundle in a scratch folder, then move it into `destination`. An empty choice means all."""
+    is_cuda = re.fullmatch(r"cuda-sm_\d{1,4}(,(cuda-)?sm_\d{1,4})*", target)
+    available = FLOAT_TYPES if is_cuda else tuple(DTYPES)
+    if unknown := set(dtypes) - set(available):
+        raise InputError(f"{target} has no {min(unknown)} kernels; choose from {', '.join(available)}")
+    picked = entries(activations or ACTIVATIONS, directions or DIRECTIONS, dtypes or available)
+    if not (chosen := [entry for entry in entries() if entry in picked]):
+        raise InputError("these choices leave no kernels: the integer types have no backward pass")
+    if is_cuda and (cpu or system or native_float16):
+        raise InputError("the processor, system and float16 options are for CPU targets")
+    manifest.replaced_files(Path(destination))
+    with tempfile.TemporaryDirectory() as scratch:
+        if is_cuda:
+            cuda_bundle.build(chosen, sorted({int(number) for number in re.findall(r"\d+", target)}), Path(scratch))
+        else:
+            cpu_bundle.build(chosen, resolve(target, cpu, system, native_float16), Path(scratch))
+        manifest.install(Path(scratch), Path(destination))
+    return manifest.read(destination)
+
+
+def resolve(name: str, cpu: str | None = None, system: str | None = None, native_float16: bool = False) -> Target:
+    extra: tuple[str, ...] = ()
+    if name.lstrip().startswith(("{", "llvm")):
+        target, raw_cpu, extra = _parse_tvm_target(name)
+        cpu = cpu or raw_cpu
+    elif name == "host" or name in TARGETS:
+        target = TARGETS.get(name) or targets.host()
+    else:
+        raise InputError(f"unknown target {name!r}; choose from host, {', '.join(TARGETS)}, or cuda-sm_80 and its like")
+    target = replace(target, system=system or target.system)
+    possible = {"x86_64": SYSTEMS, "aarch64": SYSTEMS, "wasm32": ("wasm",)}.get(target.arch, ("linux",))
+    if target.system not in possible:
+        raise InputError(f"{target.name} can be built for {', '.join(possible)}, but not for {target.system}")
+    if native_float16 and target.arch != "aarch64":
+        raise InputError(f"native float16 is an option of aarch64, not of {target.name}")
+    extra += ("fullfp16",) * native_float16
+    if not cpu and not extra:
+        return target
+    # A named processor may have more than the row, and LLVM would use it: so take the widest row that it has.
+    (present,) = worker.call("cpu.codegen", "implied_features", [(replace(target, cpu=cpu or target.cpu, features=extra),)])
+    wider = [row for row in TARGETS.values() if row.arch == target.arch and present >= set(row.features)]
+    if target.arch == "x86_64" and not (wider and present >= set(target.features)):
+        raise InputError(f"{cpu} lacks {' '.join(sorted(set(target.features) - present))}, which {target.name} needs")
+    row = wider[-1] if wider else target
+    features = tuple(dict.fromkeys((*row.features, *extra)))
+    return replace(row, system=target.system, cpu=cpu or row.cpu, features=features)
+
+
+def _parse_tvm_target(text: str) -> tuple[Target, str | None, tuple[str, ...]]:
+    """TVM's JSON form, or its older `llvm -mtriple=…` form."""
+    try:
+        options = json.loads(text) if "{" in text else {"kind": "llvm", **dict(re.findall(r"-(\w+)=(\S+)", text))}
+        triple, cpu, attributes = options.get("mtriple") or targets.host().triple, options.get("mcpu"), options.get("mattr", [])
+        attributes = attributes.split(",") if isinstance(attributes, str) else attributes
+        if options["kind"] != "llvm" or not all(re.fullmatch(r"\+[\w.-]+", word, re.ASCII) for word in attributes):
+            raise ValueError("the kind must be llvm, and each attribute must begin with +")
+        arch = re.sub(r"^arm64$", "aarch64", re.sub(r"^armv7\w*$", "arm", triple.partition("-")[0]))
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"cannot read the TVM target {text!r}: {error}") from error
+    if not (row := next((row for row in TARGETS.values() if row.arch == arch), None)):
+        raise InputError(f"there are no schedules for {arch}; see `onnx-act targets`")
+    system = "macos" if "apple" in triple else "windows" if "windows" in triple else row.system
+    return replace(row, system=system), cpu, tuple(word[1:] for word in attributes)

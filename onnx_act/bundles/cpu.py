@@ -1,0 +1,101 @@
+"""Builds CPU bundles: a header, libraries, a CMake package and the custom-op library."""
+
+import tempfile
+from dataclasses import asdict, fields
+from pathlib import Path
+
+from onnx_act_kernels import cache, toolchain
+from onnx_act_kernels.errors import InputError
+from onnx_act_kernels.targets import Target
+
+from ..accuracy import Standard
+from ..catalogue import Entry
+from . import manifest, signatures
+
+ARCHIVE = "libonnx_act.a"
+HEADER = """\
+/* onnx-act kernels for {target}. They are thread-safe, run on the calling thread, and allocate nothing.
+ *
+{conventions}
+ * manifest.json has the error bounds at other parameters.
+ */
+#ifndef ONNX_ACT_H
+#define ONNX_ACT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {{
+#endif
+
+/* Nonzero if this processor can run the kernels. They need: {features}. */
+int onnx_act_cpu_supported(void);
+
+{prototypes}
+#ifdef __cplusplus
+}}
+#endif
+
+#endif
+"""
+CMAKE_LIBRARY = """\
+if(NOT TARGET onnx_act::{name})
+  add_library(onnx_act::{name} {kind} IMPORTED)
+  set_target_properties(onnx_act::{name} PROPERTIES
+    IMPORTED_LOCATION "${{CMAKE_CURRENT_LIST_DIR}}/{file}"
+    IMPORTED_IMPLIB "${{CMAKE_CURRENT_LIST_DIR}}/{file_to_link}"
+    INTERFACE_INCLUDE_DIRECTORIES "${{CMAKE_CURRENT_LIST_DIR}}")
+endif()
+"""
+
+
+def build(chosen: list[Entry], target: Target, folder: Path) -> None:
+    from .. import formulas
+    from ..ort import library
+
+    standard, tools = Standard.of_target(target), cache.tool_versions("apache-tvm", "ziglang")
+    prototypes = "\n".join(f"{signatures.comment(e, standard.bound(e))}\n{signatures.prototype(e)};\n" for e in chosen)
+    names = {"target": target.name, "features": " ".join(target.features), "conventions": signatures.CONVENTIONS}
+    (folder / "onnx_act.h").write_text(HEADER.format(prototypes=prototypes, **names))
+    cmake = CMAKE_LIBRARY.format(name="onnx_act", kind="STATIC", file=ARCHIVE, file_to_link=ARCHIVE)
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        kernels = toolchain.compile_kernels([formulas.kernel(entry) for entry in chosen], target, work)
+        objects = _compile_wrappers(chosen, target, work) + kernels
+        toolchain.archive(target, folder / ARCHIVE, objects, work)
+        if target.system != "wasm":
+            shared = target.shared_name("onnx_act")
+            toolchain.link_shared(target, folder / shared, objects, work)
+            library.link(chosen, target, kernels, work, folder)
+            to_link = "onnx_act.lib" if target.system == "windows" else shared
+            cmake += CMAKE_LIBRARY.format(name="shared", kind="SHARED", file=shared, file_to_link=to_link)
+    (folder / "onnx_actConfig.cmake").write_text(cmake)
+    recorded = {name: value for name, value in asdict(target).items() if name != "byte_shuffle"}
+    manifest.write(folder, recorded, [manifest.describe(entry, standard) for entry in chosen], tools)
+
+
+def target_of(bundle: manifest.Bundle) -> Target:
+    try:
+        recorded = {field.name: bundle.target[field.name] for field in fields(Target) if field.name in bundle.target}
+        return Target(**recorded | {"features": tuple(bundle.target["features"])})
+    except (KeyError, TypeError) as error:
+        raise InputError(f"the bundle {bundle.folder} is damaged: its manifest's target is incomplete") from error
+
+
+def _compile_wrappers(chosen: list[Entry], target: Target, work: Path) -> list[str]:
+    """One object per function, so that a program links only what it calls."""
+    query = '#include "cpu_features.h"\nOA_PUBLIC int onnx_act_cpu_supported(void) { return oa_cpu_supported(); }'
+    sources = {"cpu_supported": query}
+    for entry in chosen:
+        sloped = entry.activation.has_slope
+        arrays = f"x, {'dy' if entry.backward else 'NULL'}, {'slope' if sloped else 'NULL'}, {entry.outputs[0]}"
+        sources[entry.name] = f"""OA_PUBLIC {signatures.prototype(entry)} {{
+            const double params[] = {{{", ".join((*entry.params, "0"))}}};
+            oa_job job = oa_make_job(&oa_{entry.name}, {arrays}, {"outer, channels, inner" if sloped else "1, 1, n"}, params);
+            oa_run_alone(&job, {"dslope" if entry.reduces else "NULL"});
+        }}"""
+    for name, source in sources.items():
+        (work / f"{name}.c").write_text(f'#include "kernels.h"\n{source}\n')
+    toolchain.compile_freestanding(target, list(sources), work)
+    return [f"{name}.o" for name in sources]

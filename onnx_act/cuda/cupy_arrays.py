@@ -1,0 +1,54 @@
+"""CuPy arrays on the CUDA kernels."""
+
+from typing import Any
+
+import cupy
+
+from onnx_act_kernels.errors import InputError, InputTypeError
+
+from ..arrays import NUMPY, NumPy
+from ..catalogue import Entry
+from ..layouts import Array, Library
+from . import launcher
+
+
+class CuPy(NumPy):
+    xp = cupy
+    may_overlap = Library.may_overlap  # type: ignore[assignment]
+    check_writable = Library.check_writable
+
+    def array(self, name: str, value: Any, x: Array = None) -> Array:
+        if not isinstance(value, cupy.ndarray):
+            raise InputTypeError(f"{name} must be a CuPy array, not {type(value).__name__}")
+        if x is not None and value.device != x.device:
+            raise InputError(f"{name} is on {value.device}, but x is on {x.device}")
+        return value
+
+    def slope(self, value: Any, x: Array) -> Array:
+        if isinstance(value, cupy.ndarray):
+            return super().slope(value, x)
+        host = NUMPY.slope(value, x)
+        with x.device:  # filling needs no copy from the host, which graph capture forbids
+            return cupy.asarray(host) if host.ndim else cupy.full((), host.item(), host.dtype)
+
+    def address(self, array: Array) -> int:
+        return array.data.ptr
+
+    def is_dense(self, array: Array) -> bool:
+        return array.flags.c_contiguous and array.data.ptr % array.itemsize == 0
+
+    def empty(self, shape: tuple[int, ...], dtype: str, x: Array) -> Array:
+        with x.device:
+            return cupy.empty(shape, dtype)
+
+    def convert(self, array: Array, dtype: str, shape: tuple[int, ...] | None = None) -> Array:
+        with array.device:
+            return super().convert(array, dtype, shape)
+
+    def launch(self, entry: Entry, arrays: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
+        addresses, out = [None if array is None else array.data.ptr for array in arrays], arrays[3]
+        device = out.data.device_id
+        launcher.launch(self, entry, out, addresses, sizes, params, device, cupy.cuda.get_current_stream(device).ptr)
+
+
+CUPY = CuPy()

@@ -1,0 +1,1 @@
+"""Reading, searching and editing ONNX models. Nothing here runs one."""

@@ -1,0 +1,1 @@
+"""ONNX Runtime: the custom-op library, the session and the model rewrites."""

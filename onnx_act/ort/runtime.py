@@ -1,0 +1,77 @@
+"""Stock ONNX Runtime sessions, with errors that name their cause and arrays of every type."""
+
+import ctypes
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
+
+from onnx_act_kernels.errors import InputError, MissingToolError
+
+from ..models.tensors import element_code, element_name
+from ..native import get_library_path
+
+CPU = "CPUExecutionProvider"
+EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+FAILURES = (RuntimeError, *(error for error in vars(ort_state).values() if isinstance(error, type) and issubclass(error, Exception)))
+
+
+def options(threads: int = 0, library: bool = False) -> ort.SessionOptions:
+    settings = ort.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.log_severity_level = 4  # each failure is raised as well
+    if library:
+        settings.register_custom_ops_library(get_library_path())
+    return settings
+
+
+@contextmanager
+def explained(doing: str) -> Iterator[None]:
+    """Turn ONNX Runtime's errors into one line, without its source locations."""
+    try:
+        yield
+    except FAILURES as error:
+        if isinstance(error, MissingToolError):
+            raise
+        text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ", "", str(error))
+        raise InputError(f"ONNX Runtime cannot {doing}: {' '.join(text.split())[:400]}") from error
+
+
+def session(
+    model: bytes | Path, settings: ort.SessionOptions | None = None, provider: str = CPU, folder: Path | None = None
+) -> ort.InferenceSession:
+    if provider not in (installed := ort.get_available_providers()):
+        raise MissingToolError(f"the provider {provider} is not installed; this ONNX Runtime has {', '.join(installed)}")
+    settings = settings or options()
+    if folder:
+        settings.add_session_config_entry(EXTERNAL_DATA_FOLDER, str(folder))
+    with explained("load the model"):
+        made = ort.InferenceSession(model, settings, [provider], enable_fallback=False)
+    if provider not in made.get_providers():
+        raise MissingToolError(f"the provider {provider} is installed, but did not start")
+    return made
+
+
+def run(made: ort.InferenceSession, feeds: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> list:
+    """Like `InferenceSession.run`, but bfloat16 works too."""
+    with explained("run the model"):
+        if not any("bfloat16" in value.type for value in (*made.get_inputs(), *made.get_outputs())):
+            return list(made.run(outputs, feeds))
+        arrays = {name: np.asarray(array, order="C") for name, array in feeds.items()}
+        values = {
+            name: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), element_code(array.dtype))
+            for name, array in arrays.items()
+        }
+        results = made.run_with_ort_values(outputs, values)
+        return [array_at(value.data_ptr(), value.shape(), value.element_type()).copy() for value in results]
+
+
+def array_at(address: int, shape: Sequence[int], code: int) -> np.ndarray:
+    """A view of a tensor in ONNX Runtime's memory."""
+    dtype = np.dtype(element_name(code))
+    size = int(np.prod(shape)) * dtype.itemsize
+    return np.frombuffer((ctypes.c_char * size).from_address(address) if size else b"", dtype).reshape(shape)

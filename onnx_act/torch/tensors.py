@@ -1,0 +1,89 @@
+"""PyTorch tensors on our kernels, without autograd."""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+import torch
+
+from onnx_act_kernels.errors import InputError, InputTypeError
+
+from .. import native
+from ..arrays import NUMPY
+from ..catalogue import Entry
+from ..cuda import launcher
+from ..layouts import Array, Library
+
+_NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if type(value) is torch.dtype}
+# On PyTorch's own OpenMP threads, ours and theirs never compete for the cores.
+_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+OPENMP = ctypes.cast(_parallel, ctypes.c_void_p).value if _parallel else 0
+
+
+class Torch(Library):
+    def array(self, name: str, value: Any, x: Array = None) -> Array:
+        if not isinstance(value, torch.Tensor) or value.layout != torch.strided or value.is_nested:
+            raise InputTypeError(f"{name} must be a dense tensor, not {type(value).__name__}")
+        if not (value.is_cpu or value.is_cuda):
+            raise InputError(f"{name} is on {value.device}, but the kernels are for the CPU and CUDA")
+        if x is not None and value.get_device() != x.get_device():
+            raise InputError(f"{name} is on {value.device}, but x is on {x.device}")
+        return value.resolve_neg() if value.is_neg() else value
+
+    def slope(self, value: Any, x: Array) -> Array:
+        if isinstance(value, torch.Tensor) and value.is_floating_point():
+            return self.array("slope", value, x).detach()
+        host = NUMPY.slope(value, x)
+        if not host.ndim:  # filling needs no copy from the host, which graph capture forbids
+            return x.new_full((), float(host), dtype=getattr(torch, host.dtype.name))
+        return torch.tensor(host, device=x.device)
+
+    def dtype(self, array: Array) -> str:
+        return _NAMES[array.dtype]
+
+    def address(self, array: Array) -> int:
+        return array.data_ptr()
+
+    def byte_strides(self, array: Array) -> tuple[int, ...]:
+        return tuple(stride * array.itemsize for stride in array.stride())
+
+    def is_dense(self, array: Array) -> bool:
+        return array.is_contiguous()
+
+    def permute(self, array: Array, order: tuple[int, ...]) -> Array:
+        return array.detach().permute(order)
+
+    def empty(self, shape: tuple[int, ...], dtype: str, x: Array) -> Array:
+        return x.new_empty(shape, dtype=getattr(torch, dtype))
+
+    def convert(self, array: Array, dtype: str, shape: tuple[int, ...] | None = None) -> Array:
+        return self.empty(shape or array.shape, dtype, array).copy_(array)
+
+    def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
+        return array.sum(axes, keepdim=True, dtype=torch.float64)
+
+    def launch(self, entry: Entry, arrays: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
+        addresses, out = [None if array is None else array.data_ptr() for array in arrays], arrays[3]
+        if out.is_cpu:
+            native.kernel(entry)(*addresses, *sizes, torch.get_num_threads(), OPENMP, *params)
+            return
+        device = out.get_device()
+        stream = torch._C._cuda_getCurrentRawStream(device)  # the public way builds an object, at several microseconds
+        launcher.launch(self, entry, out, addresses, sizes, params, device, stream)
+
+    def check_writable(self, out: Any, x: Array) -> None:
+        if self.array("out", out, x) is not out:
+            raise InputError("out is a negated view, which cannot be written")
+        torch.autograd.graph.increment_version(out)  # so that autograd notices, if it saved this tensor
+
+
+TORCH = Torch()
+
+
+def from_numpy(array: np.ndarray) -> Any:
+    """The same memory as a tensor. PyTorch's own conversions lack bfloat16."""
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(getattr(torch, array.dtype.name))
+
+
+def to_numpy(tensor: Any) -> np.ndarray:
+    return tensor.detach().cpu().view(getattr(torch, f"int{8 * tensor.itemsize}")).numpy().view(_NAMES[tensor.dtype])

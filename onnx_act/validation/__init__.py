@@ -1,0 +1,1 @@
+"""Checks kernels, bundles and models against the NumPy reference."""

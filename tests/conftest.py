@@ -1,0 +1,18 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import onnx_act  # noqa: F401  (turns ONNX Runtime's telemetry off before any test imports it)
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def test_data():
+    folder = os.environ.get("ONNX_ACT_TEST_DATA")
+    if not folder or not Path(folder, "models").is_dir():
+        pytest.skip("set ONNX_ACT_TEST_DATA to a folder with models/ and onnx-opset6-cases/")
+    return Path(folder).absolute()
