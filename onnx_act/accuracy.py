@@ -16,6 +16,8 @@ from .catalogue import Entry
 Tensors = Mapping[str, np.ndarray]
 Params = Mapping[str, float]
 SUM_TOLERANCE = {"float32": 1e-6, "float64": 1e-14}
+CHUNK = 1 << 16
+"""Elements judged at once, so that the wide copies stay small and in the cache."""
 UNFUSED_ALLOWANCE = 1
 """ULP that a polynomial may lose on a target without a fused multiply-add."""
 
@@ -121,6 +123,8 @@ def judge(
         return Verdict(False, math.inf, bound, max(x.size, 1))
     if not x.ndim:
         tensors, outputs = {name: t.reshape(1) for name, t in tensors.items()}, [out.reshape(1) for out in outputs]
+    if x.size > CHUNK and len(outputs) == 1:
+        return _judge_halves(entry, tensors, params, outputs[0], standard)
     with np.errstate(all="ignore"):
         if entry.quantized:
             arguments: dict[str, Any] = {**tensors, **params}
@@ -133,6 +137,20 @@ def judge(
             sums = _judge_sums(entry, tensors, outputs[1], exact[1], standard)
             return verdict if sums.ok else sums
         return verdict
+
+
+def _judge_halves(entry: Entry, tensors: Tensors, params: Params, actual: np.ndarray, standard: Standard) -> Verdict:
+    axis = next(axis for axis, size in enumerate(actual.shape) if size > 1)
+    verdict, middle = NOTHING, actual.shape[axis] // 2
+    for first, end in ((0, middle), (middle, None)):
+        part = (slice(None),) * axis + (slice(first, end),)
+        given = {name: np.broadcast_to(tensor, actual.shape)[part] for name, tensor in tensors.items()}
+        half = judge(entry, given, params, [actual[part]], standard)
+        if witness := half.witness:
+            position = tuple(at + first * (number == axis) for number, at in enumerate(witness.position))
+            half = half._replace(witness=witness._replace(position=position))
+        verdict = half.merge(verdict)
+    return verdict
 
 
 def _exact(entry: Entry, tensors: Tensors, params: Params) -> tuple[np.ndarray, ...]:

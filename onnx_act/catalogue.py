@@ -1,5 +1,6 @@
 """Every activation, direction and type, with its error bound. Builds, tests, benchmarks and docs all read this."""
 
+from array import array
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -52,6 +53,10 @@ class Activation:
             raise InputError(f"{self.name} has no parameter {' or '.join(sorted(unknown))}")
         return {**self.defaults, **chosen}
 
+    def are_defaults(self, params: Mapping[str, float]) -> bool:
+        """Models hold them rounded to float32."""
+        return all(params[name] in (value, array("f", [value])[0]) for name, value in self.defaults.items())
+
 
 SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
 SELU_DEFAULTS = {"alpha": SELU_ALPHA, "gamma": SELU_GAMMA}
@@ -96,6 +101,11 @@ class Entry(NamedTuple):
         return self.graph if self.dtype == "float32" else f"{self.graph}_{DTYPES[self.dtype].suffix}"
 
     @property
+    def operator_names(self) -> list[str]:
+        """A second name is for slopes known to be finite. Its kernel is the same, but its body can be faster."""
+        return [self.op_type] + [f"Finite{self.op_type}"] * (self.activation.has_slope and not self.backward)
+
+    @property
     def params(self) -> tuple[str, ...]:
         return QUANTIZATION * self.quantized + tuple(self.activation.defaults)
 
@@ -126,8 +136,7 @@ class Entry(NamedTuple):
             return 0
         if self.backward:
             return activation.backward_bound.of(self.dtype)
-        # Models hold the defaults rounded to float32.
-        usual = all(abs(value - activation.defaults[name]) < 6e-8 for name, value in (params or {}).items())
+        usual = params is None or activation.are_defaults(params)
         return ((usual and activation.bound_at_defaults) or activation.forward_bound).of(self.dtype)
 
 

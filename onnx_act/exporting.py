@@ -73,7 +73,10 @@ def export(
     opsets = [helper.make_opsetid("", opset)]
     ir_version = max(helper.find_min_ir_version_for(opsets), forms.FUNCTIONS_IR_VERSION if functions else 0)
     opsets += [helper.make_opsetid(DOMAIN, DOMAIN_VERSION)] * len(functions)
-    return helper.make_model(graph, opset_imports=opsets, ir_version=ir_version, functions=functions, producer_name="onnx-act")
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version, functions=functions, producer_name="onnx-act")
+    if form != "custom" and not _is_stock(entry, form):  # among primitives, the validator has no node to go by
+        helper.set_model_props(model, {f"{DOMAIN}.{key}": str(value) for key, value in ({"kernel": entry.name} | values).items()})
+    return model
 
 
 def _nodes(entry: Entry, params: dict[str, float], opset: int, form: str) -> tuple[forms.Nodes, list[onnx.FunctionProto]]:

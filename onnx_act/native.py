@@ -13,7 +13,7 @@ DEFINITIONS = [HERE / name for name in ("catalogue.py", "graphs.py", "formulas.p
 
 def get_library_path() -> str:
     """The ONNX Runtime custom-op library for this machine, for `SessionOptions.register_custom_ops_library`."""
-    return str(_library("onnx_act_ort"))
+    return str(library_path("onnx_act_ort"))
 
 
 @cache
@@ -36,7 +36,7 @@ def cached_build(label: str, settings: object, sources: Iterable[Path], build: C
 def _host_library() -> Callable[[str], Callable[..., None]]:
     from onnx_act_kernels.host import HostLibrary
 
-    return HostLibrary(_library("onnx_act_python")).kernel
+    return HostLibrary(library_path("onnx_act_python")).kernel
 
 
 @cache
@@ -45,10 +45,10 @@ def _folder() -> Path:
 
     target = targets.host()
     settings = (target, cache.tool_versions("apache-tvm", "ziglang"))
-    return cached_build(target.name, settings, [Path(__file__), *sorted(HERE.glob("ort/library.*"))], _build)
+    return cached_build(target.name, settings, [Path(__file__), HERE / "ort/library.py", *sorted(HERE.glob("ort/glue/*"))], _build)
 
 
-def _library(stem: str) -> Path:
+def library_path(stem: str) -> Path:
     from onnx_act_kernels import targets
 
     return _folder() / targets.host().shared_name(stem)
@@ -69,3 +69,4 @@ def _build(folder: Path) -> None:
         inputs = [toolchain.GLUE / "python.c", *objects]
         toolchain.link_shared(target, folder / target.shared_name("onnx_act_python"), inputs, work)
         library.link(entries(), target, objects, work, folder)
+        library.link_tap(target, work, folder)

@@ -32,8 +32,7 @@ def encode(value: Expr, dtype: DType, converts_half: bool) -> Expr:
 
 
 def dequantize(codes: Expr, scale: Expr, zero_point: Expr, dtype: DType) -> Expr:
-    steps = cast("int32", view(dtype.name, codes)) - cast("int32", zero_point)
-    return T.Bind(tirx.Mul(cast("float32", steps), scale))
+    return T.Bind(tirx.Mul(tirx.Sub(cast("float32", cast("int32", view(dtype.name, codes))), zero_point), scale))
 
 
 def quantize(value: Expr, scale: Expr, zero_point: Expr, dtype: DType) -> Expr:
@@ -43,8 +42,8 @@ def quantize(value: Expr, scale: Expr, zero_point: Expr, dtype: DType) -> Expr:
     steps = T.Bind(tirx.Div(value, scale))
     steps = T.Bind(tirx.Select(tirx.GT(steps, low), steps, low))
     steps = T.Bind(tirx.Select(tirx.LT(steps, high), steps, high))
-    rounded = view("int32", tirx.Add(steps, like(value, 1.5 * 2**23)))  # the low bits now hold the integer
-    return cast("uint8", rounded + cast("int32", zero_point))
+    rounded = T.Bind(tirx.Add(steps, like(value, 1.5 * 2**23)))  # the low bits now hold the integer
+    return cast("uint8", bits(tirx.Add(rounded, zero_point)))
 
 
 def _drop_bits(word: Expr, count: int) -> Expr:

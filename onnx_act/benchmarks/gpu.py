@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..bundles import manifest
+from ..catalogue import Entry
 from ..cuda import use_bundle
 from ..progress import track
 from ..torch.tensors import from_numpy, to_numpy
@@ -26,10 +26,10 @@ CASES = (
 )
 
 
-def benchmark(folder: Path, with_compile: bool = True) -> Iterator[dict[str, Any]]:
+def benchmark(folder: Path, chosen: list[Entry], with_compile: bool = True) -> Iterator[dict[str, Any]]:
     """Seconds on the device per call, from replays of captured graphs, and seconds on the host per small call."""
     use_bundle(folder)
-    for entry in track(manifest.read(folder).entries, "timing"):
+    for entry in track(chosen, "timing"):
         for label, shape, placement in CASES:
             if ("last" in label or "7×7" in label) and not entry.activation.has_slope:
                 continue

@@ -36,6 +36,9 @@ class Workload:
             tensors["slope"] = slope.astype(entry.computing if entry.quantized else entry.dtype)
         return cls(entry, tensors, parameter_sets(entry)[0])
 
+    def empty(self) -> np.ndarray:
+        return np.empty_like(self.tensors["x"])
+
     def call(self, tensors: dict[str, Any], out: Any) -> Callable[[], Any]:
         """The public function that a user would call, on these tensors or on copies of them elsewhere."""
         if self.entry.quantized or not hasattr(functions, self.entry.function):

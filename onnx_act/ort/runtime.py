@@ -2,8 +2,9 @@
 
 import ctypes
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -56,18 +57,25 @@ def session(
     return made
 
 
-def run(made: ort.InferenceSession, feeds: Mapping[str, np.ndarray], outputs: Sequence[str] | None = None) -> list:
-    """Like `InferenceSession.run`, but bfloat16 works too."""
+def run(made: ort.InferenceSession, feeds: Mapping[str, np.ndarray]) -> list:
     with explained("run the model"):
-        if not any("bfloat16" in value.type for value in (*made.get_inputs(), *made.get_outputs())):
-            return list(made.run(outputs, feeds))
+        return runner(made)(feeds)
+
+
+def runner(made: ort.InferenceSession) -> Callable[[Mapping[str, np.ndarray]], list]:
+    """Like `InferenceSession.run` for all outputs, but bfloat16 works too."""
+
+    def through_values(feeds: Mapping[str, np.ndarray]) -> list:
         arrays = {name: np.asarray(array, order="C") for name, array in feeds.items()}
         values = {
             name: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), element_code(array.dtype))
             for name, array in arrays.items()
         }
-        results = made.run_with_ort_values(outputs, values)
+        results = made.run_with_ort_values(None, values)
         return [array_at(value.data_ptr(), value.shape(), value.element_type()).copy() for value in results]
+
+    has_bfloat16 = any("bfloat16" in value.type for value in (*made.get_inputs(), *made.get_outputs()))
+    return through_values if has_bfloat16 else partial(made.run, None)
 
 
 def array_at(address: int, shape: Sequence[int], code: int) -> np.ndarray:

@@ -57,7 +57,7 @@ class Torch(Library):
         return x.new_empty(shape, dtype=getattr(torch, dtype))
 
     def convert(self, array: Array, dtype: str, shape: tuple[int, ...] | None = None) -> Array:
-        return self.empty(shape or array.shape, dtype, array).copy_(array)
+        return self.empty(shape or array.shape, dtype, array).copy_(array.detach())
 
     def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
         return array.sum(axes, keepdim=True, dtype=torch.float64)

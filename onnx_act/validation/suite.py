@@ -22,8 +22,7 @@ def check_cases(subject: str, runner_name: str, runner: Runner, cases: list[Case
     entry, first = cases[0].entry, np.empty(0)
     verdicts: dict[str, Verdict] = {}
     for case, outputs in zip(cases, runner(cases), strict=True):
-        usual = all(case.params[name] == value for name, value in entry.activation.defaults.items())
-        group = "default parameters" if usual else "other parameters"
+        group = "default parameters" if entry.activation.are_defaults(case.params) else "other parameters"
         if outputs is None:
             verdict, cause = Verdict(False, np.inf, 0, 1), "wrote outside its output"
         elif case.prefix_of_first:

@@ -80,8 +80,9 @@ class Tensor:
         stored = [T.Bind(value) for value in values]
         with T.If(self._is_whole(window)):
             with T.Then():
-                words = [T.Bind(word) for word in self._pack(stored)]
-                T.buffer_store(self._vector_at(window), tirx.Shuffle(words, list(range(self.words))), [0])
+                # Written as an assignment, the compiler would split it to share code with the other branch.
+                address = tirx.address_of(self.buffer[window.start])
+                T.evaluate(tirx.call_extern("void", "onnx_act_store", address, *map(T.Bind, self._pack(stored))))
             with T.Else():
                 for lane, element in enumerate(stored):
                     with when(window.holds(lane)):

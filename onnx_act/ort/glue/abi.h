@@ -14,11 +14,13 @@ enum { OA_API_OLDEST = 17, OA_API_IN_PLACE = 18, OA_FAIL = 1, OA_INVALID_ARGUMEN
     DO(27, CustomOpDomain_Add, (void *domain, const void *op))                                       \
     DO(28, AddCustomOpDomain, (void *options, void *domain))                                         \
     DO(51, GetTensorMutableData, (const void *value, void **data))                                   \
+    DO(60, GetTensorElementType, (const void *info, int *type))                                      \
     DO(61, GetDimensionsCount, (const void *info, size_t *rank))                                     \
     DO(62, GetDimensions, (const void *info, int64_t *dims, size_t rank))                            \
     DO(65, GetTensorTypeAndShape, (const void *value, void **info))                                  \
     DO(85, KernelInfoGetAttribute_float, (const void *info, const char *name, float *value))         \
     DO(86, KernelInfoGetAttribute_int64, (const void *info, const char *name, int64_t *value))       \
+    DO(88, KernelContext_GetInputCount, (const void *context, size_t *count))                        \
     DO(90, KernelContext_GetInput, (const void *context, size_t index, const void **value))          \
     DO(91, KernelContext_GetOutput, (void *context, size_t index, const int64_t *, size_t, void **)) \
     DO(93, ReleaseStatus, (void *status))                                                            \

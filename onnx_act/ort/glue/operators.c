@@ -4,8 +4,9 @@
 
 #include "kernels.h"
 #include "cpu_features.h"
-#include "library.h"
 #include "parallel.h"
+#define OA_DOMAIN "onnx_act"
+#include "registration.h"
 
 typedef struct {
     oa_custom_op base;
@@ -15,7 +16,7 @@ typedef struct {
     const char *params[OA_MAX_PARAMS];
 } operator;
 
-#include "operators.h"
+#include "operator_table.h"
 
 typedef struct {
     const operator *op;
@@ -23,12 +24,7 @@ typedef struct {
     int64_t block; /* channels per block if x is in ONNX Runtime's NCHWc layout, else 0 */
 } node;
 
-enum { MAX_RANK = 32, GRAIN = 1 << 16, ASSUMED_THREADS = 8 };
-typedef struct { void *data; size_t rank, size; int64_t dims[MAX_RANK]; } tensor;
-
-#define DECLARE(slot, name, parameters) void *(*name) parameters;
-static struct { OA_EACH_FUNCTION(DECLARE) } ort;
-#define TRY(call) do { void *status_ = (call); if (status_) return status_; } while (0)
+enum { GRAIN = 1 << 16, ASSUMED_THREADS = 8 };
 
 static const char *get_name(const operator *op) { return op->name; }
 static int has_slope(const operator *op) { return op->kernel->planar != NULL; }
@@ -36,10 +32,6 @@ static size_t input_count(const operator *op) { return 1 + op->backward + has_sl
 static size_t output_count(const operator *op) { return 1 + op->kernel->reduces; }
 static int input_type(const operator *op, size_t at) { return at > (size_t)op->backward ? op->slope_type : op->type; }
 static int output_type(const operator *op, size_t at) { return at ? op->slope_type : op->type; }
-static const char *on_cpu(const operator *op) { return NULL; }
-static int zero(const operator *op, size_t at) { return 0; } /* required, in default memory */
-static int one(const operator *op) { return 1; }
-static int every_version(const operator *op) { return INT32_MAX; }
 static void keep_indices(int *inputs, int *outputs) {}
 
 static size_t first_input_in_place(int **inputs, int **outputs) {
@@ -71,27 +63,6 @@ static void *create(const operator *op, const void *api, const void *info, node 
     if (!(*created = malloc(sizeof settings))) return ort.CreateStatus(OA_FAIL, "out of memory");
     **created = settings;
     return NULL;
-}
-
-static void *read_input(const void *context, size_t index, tensor *input) {
-    const void *value;
-    void *info;
-    TRY(ort.KernelContext_GetInput(context, index, &value));
-    TRY(ort.GetTensorMutableData(value, &input->data));
-    TRY(ort.GetTensorTypeAndShape(value, &info));
-    ort.GetDimensionsCount(info, &input->rank);
-    ort.GetDimensions(info, input->dims, oa_min(input->rank, MAX_RANK));
-    ort.ReleaseTensorTypeAndShapeInfo(info);
-    if (input->rank > MAX_RANK) return ort.CreateStatus(OA_INVALID_ARGUMENT, "more than 32 dimensions");
-    input->size = 1;
-    for (size_t axis = 0; axis < input->rank; axis++) input->size *= input->dims[axis];
-    return NULL;
-}
-
-static void *make_output(void *context, size_t index, const tensor *like, void **data) {
-    void *value;
-    TRY(ort.KernelContext_GetOutput(context, index, like->dims, like->rank, &value));
-    return ort.GetTensorMutableData(value, data);
 }
 
 static void *refuse_shapes(const char *name, const tensor *given, const tensor *x) {
@@ -190,48 +161,17 @@ static void *compute(const node *settings, void *context) {
 }
 
 static void *make_domain(uint32_t version, void **domain) {
+    if (!oa_cpu_supported()) return ort.CreateStatus(OA_FAIL, "this onnx-act library needs a processor with: " OA_FEATURES);
     TRY(ort.CreateCustomOpDomain(OA_DOMAIN, domain));
     for (size_t at = 0; at < sizeof operators / sizeof *operators; at++) {
         operators[at].base = (oa_custom_op){
-            .version = version, .GetName = get_name, .GetExecutionProviderType = on_cpu,
+            USUAL_FIELDS(version), .GetName = get_name, .GetInputCharacteristic = zero,
             .GetInputType = input_type, .GetInputTypeCount = input_count,
             .GetOutputType = output_type, .GetOutputTypeCount = output_count,
-            .GetInputCharacteristic = zero, .GetOutputCharacteristic = zero, .GetInputMemoryType = zero,
-            .GetVariadicInputMinArity = one, .GetVariadicInputHomogeneity = one,
-            .GetVariadicOutputMinArity = one, .GetVariadicOutputHomogeneity = one,
-            .CreateKernelV2 = create, .KernelComputeV2 = compute, .KernelDestroy = free,
-            .InferOutputShapeFn = infer_shapes, .GetStartVersion = one, .GetEndVersion = every_version,
+            .CreateKernelV2 = create, .KernelComputeV2 = compute, .InferOutputShapeFn = infer_shapes,
             .GetMayInplace = first_input_in_place, .ReleaseMayInplace = keep_indices,
         };
         TRY(ort.CustomOpDomain_Add(*domain, &operators[at]));
     }
     return NULL;
-}
-
-static void *set_up(const oa_api_base *base, void **shared_domain) {
-    uint32_t version = atoi(base->GetVersionString() + 2) >= OA_API_IN_PLACE ? OA_API_IN_PLACE : OA_API_OLDEST;
-    void *const *table = base->GetApi(version), *domain;
-    void *(*refuse)(int, const char *) = base->GetApi(1)[0];
-    if (!table) return refuse(OA_FAIL, "onnx-act needs ONNX Runtime 1.17 or later");
-    if (!oa_cpu_supported()) return refuse(OA_FAIL, "this onnx-act library needs a processor with: " OA_FEATURES);
-#define LOAD(slot, name, parameters) ort.name = table[slot];
-    OA_EACH_FUNCTION(LOAD)
-    TRY(make_domain(version, &domain));
-    *shared_domain = domain;
-    return NULL;
-}
-
-OA_PUBLIC void *RegisterCustomOps(void *options, const oa_api_base *base) {
-    static char lock;
-    static void *domain; /* one for all sessions, so it must outlive them */
-    while (__atomic_test_and_set(&lock, __ATOMIC_ACQUIRE)) {}
-    void *status = domain ? NULL : set_up(base, &domain);
-    __atomic_clear(&lock, __ATOMIC_RELEASE);
-    TRY(status);
-    /* The same domain twice would fail every session that is made from these options. */
-    int registered;
-    TRY(ort.HasSessionConfigEntry(options, "onnx_act.registered", &registered));
-    if (registered) return NULL;
-    TRY(ort.AddCustomOpDomain(options, domain));
-    return ort.AddSessionConfigEntry(options, "onnx_act.registered", "1");
 }

@@ -1,0 +1,38 @@
+"""The `onnx-act` command. Each subcommand imports what it needs when it runs."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import click
+
+from onnx_act_kernels.errors import OnnxActError
+
+from ..documents import printable
+from . import benching, building, checking, looking, rewriting
+from .output import example
+
+
+@click.group(
+    commands=[rewriting.export, checking.validate, rewriting.optimize, building.compile_, building.targets, looking.inspect, looking.plot, benching.bench],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=example("optimize model.onnx -o faster.onnx"),
+)
+@click.version_option(package_name="onnx-act")
+def cli() -> None:
+    """Fast, validated ReLU, LeakyReLU, PReLU, ELU and SELU.
+
+    Exit status: 0 success, 1 the numbers disagree, 2 bad input or usage, 3 a needed tool or device is missing.
+    """
+
+
+def main(arguments: Sequence[str] | None = None, command: Any = cli) -> NoReturn:
+    """Run a command, and turn each error that users can act on into one line and its exit status."""
+    try:
+        command.main(arguments, prog_name="onnx-act" if command is cli else None)
+    except OnnxActError as error:
+        message, status = str(error), error.exit_status
+    except MemoryError:
+        message, status = "out of memory; try smaller inputs", 2
+    click.echo(f"error: {printable(message)}", err=True)
+    sys.exit(status)

@@ -1,0 +1,52 @@
+"""`onnx-act compile` and `onnx-act targets`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnx_act_kernels.errors import MissingToolError
+
+from . import options
+from .output import example, table
+
+
+@click.command("compile", epilog=example("compile --target aarch64 --dtype float32,int8 -o bundle"))
+@click.option("--target", required=True, help="A name from `onnx-act targets`, cuda-sm_80,sm_90, or a TVM target.")
+@click.option("-o", "--output", type=options.PATH, required=True, help="The folder to write.")
+@options.activations
+@options.dtypes
+@options.directions
+@click.option("--cpu", help="Schedule for this processor, by its LLVM name, such as cortex-a76.")
+@click.option("--os", "system", type=click.Choice(["linux", "macos", "windows"]), help="By default Linux.")
+@click.option("--native-float16", is_flag=True, help="On aarch64, allow and require the Armv8.2 float16 instructions.")
+def compile_(target: str, output: Path, **settings: Any) -> None:
+    """Build a stand-alone bundle of kernels for a CPU or GPU. No cross toolchain is needed."""
+    from ..bundles.compiling import compile_bundle
+
+    click.echo(f"compiling for {target} ...", err=True)
+    bundle = compile_bundle(target, output, **settings)
+    click.echo(f"wrote {len(bundle.entries)} kernels for {bundle.target['name']} to {output}; `onnx-act validate` checks them")
+
+
+@click.command(epilog=example("targets"))
+def targets() -> None:
+    """List the targets, and whether their code can be run here."""
+    from onnx_act_kernels.targets import TARGETS, host
+
+    from ..bundles.checker import local_command
+    from ..cuda import driver
+
+    def attempt(describe: Any) -> str:
+        try:
+            return str(describe())
+        except MissingToolError as error:
+            return f"no: {error}"
+
+    def cpu_row(name: str, target: Any) -> tuple[str, str, str]:
+        how = attempt(lambda: f"under {command[0]}" if (command := local_command(target)) else "natively")
+        return name, f"{8 * target.vector_bytes}-bit, {' '.join(target.features[-5:])}", how
+
+    rows = [cpu_row(f"host ({host().name})", host()), *(cpu_row(name, target) for name, target in TARGETS.items())]
+    gpu = attempt(lambda: f"sm_{driver.device(0).architecture} on {driver.device(0).name}")
+    table(("target", "vectors", "runs here"), [*rows, ("cuda-sm_80, sm_87, sm_90, …", "128-bit accesses", gpu)])

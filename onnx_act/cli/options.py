@@ -1,0 +1,52 @@
+"""Options that several commands share."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnx_act_kernels.dtypes import DTYPES
+from onnx_act_kernels.errors import InputError
+
+from ..catalogue import ACTIVATIONS, DIRECTIONS
+
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def _shapes(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, tuple[int, ...]]:
+    try:
+        pairs = (value.rpartition("=") for value in values)
+        return {name: tuple(map(int, filter(None, sizes.replace("x", ",").split(",")))) for name, _, sizes in pairs}
+    except ValueError:
+        raise InputError(f"--shape takes 1,3,80,80 or NAME=1,3,80,80 or DIMENSION=4, not {' '.join(values)}") from None
+
+
+def model_inputs(command: Callable[..., Any]) -> Callable[..., Any]:
+    shape_help = "Of generated inputs: 1,3,80,80, or INPUT=1,3,80,80, or DIMENSION=4. May be repeated."
+    command = click.option("--seed", type=click.IntRange(0), default=0, help="Of generated inputs.")(command)
+    command = click.option("--shape", "shapes", multiple=True, callback=_shapes, metavar="SHAPE", help=shape_help)(command)
+    return click.option("--inputs", type=PATH, help="A .npz or .npy file, or an ONNX test_data_set folder.")(command)
+
+
+def choices(flag: str, name: str, allowed: Any) -> Callable[..., Any]:
+    """An option that may be repeated, or take a list with commas."""
+
+    def split(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
+        words = [word for value in values for word in value.split(",")]
+        return list(dict.fromkeys(click.Choice(list(allowed)).convert(word, parameter, context) for word in words))
+
+    return click.option(flag, name, multiple=True, callback=split, metavar="LIST", help=f"Only these, of {', '.join(allowed)}.")
+
+
+activations = choices("--activation", "activations", ACTIVATIONS)
+dtypes = choices("--dtype", "dtypes", DTYPES)
+directions = choices("--direction", "directions", DIRECTIONS)
+json_file = click.option("--json", "json_file", type=PATH, help="Also write the results to this JSON file.")
+
+
+def refuse_overwriting(outputs: list[Path | None], inputs: list[Any]) -> None:
+    for output in (path for path in outputs if path and os.path.exists(path)):
+        if any(source and os.path.exists(source) and output.samefile(source) for source in inputs):
+            raise InputError(f"{output} is also an input, and inputs are never changed; choose another name")

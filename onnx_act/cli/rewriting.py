@@ -1,0 +1,95 @@
+"""`onnx-act export` and `onnx-act optimize`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+
+from onnx_act_kernels.dtypes import FLOAT_TYPES
+from onnx_act_kernels.errors import MismatchError
+
+from ..catalogue import ACTIVATIONS
+from . import options
+from .benching import show_model_timings
+from .output import example, table
+
+output_file = click.option("-o", "--output", type=options.PATH, required=True, help="The model file to write.")
+NOTICEABLE_GAIN = 1.03
+
+
+def _parameters(command: Any) -> Any:
+    for name in sorted({name for activation in ACTIVATIONS.values() for name in activation.defaults}, reverse=True):
+        defaults = ", ".join(f"{a.defaults[name]:.6g} for {a.name}" for a in ACTIVATIONS.values() if name in a.defaults)
+        command = click.option(f"--{name}", type=float, help=f"By default {defaults}.")(command)
+    return command
+
+
+@click.command(epilog=example("export elu --alpha 0.2 --shape N,3,H,W -o elu.onnx"))
+@click.argument("name", type=click.Choice(list(ACTIVATIONS)))
+@click.option("--backward", is_flag=True, help="Export the gradient: inputs dy and x, outputs dx and dslope.")
+@_parameters
+@click.option("--slope", type=options.PATH, help="PReLU's slope, as a .npy file. By default 0.1.")
+@click.option("--axis", type=int, help="Put a one-dimensional slope on this axis, and not on the last.")
+@click.option("--dtype", type=click.Choice(FLOAT_TYPES), default="float32", show_default=True)
+@click.option("--shape", metavar="N,3,H,W", help="Names are dynamic dimensions. By default N, then the slope's own.")
+@click.option("--opset", type=int, default=17, show_default=True)
+@click.option("--form", type=click.Choice(["standard", "graph", "custom"]), default="standard", show_default=True)
+@output_file
+def export(name: str, slope: Path | None, shape: str | None, output: Path, **settings: Any) -> None:
+    """Write one activation as an ONNX model."""
+    from .. import exporting
+    from ..models.loading import Model, save
+    from ..validation.inputs import read_array
+
+    options.refuse_overwriting([output], [slope])
+    words = None if shape is None else [word.strip() for word in shape.split(",") if shape]
+    dims = words and [int(word) if word.removeprefix("-").isdecimal() else word for word in words]
+    save(Model(exporting.export(name, slope=slope and read_array(slope), shape=dims, **settings)), output)
+    click.echo(f"wrote {output}")
+
+
+@click.command(epilog=example("optimize model.onnx -o faster.onnx"))
+@click.argument("model", type=options.PATH)
+@output_file
+@click.option("--form", type=click.Choice(["standard", "custom"]), default="custom", show_default=True)
+@options.model_inputs
+@click.option("--tolerance", type=float, help="For the check against the original.")
+def optimize(model: Path, output: Path, form: str, tolerance: float | None, **input_settings: Any) -> None:
+    """Rewrite a model to run faster, check it against the original, and time both.
+
+    The custom form runs in stock ONNX Runtime, and faster with our library. The standard form has standard operators only.
+    """
+    from ..benchmarks import models
+    from ..models.loading import open_model, save
+    from ..ort.optimizing import rewrite
+    from ..validation.comparison import compare
+    from ..validation.inputs import feeds_for
+    from ..validation.report import Report
+    from ..validation.running import open_runnable
+
+    faster = open_model(model)
+    options.refuse_overwriting([output], [model, input_settings["inputs"], *faster.data_files()])
+    original = open_runnable(faster)
+    decisions = rewrite(faster, form)
+    counts = Counter((decision.kernel, "changed" if decision.changed else "left", decision.reason) for decision in decisions)
+    if counts:
+        table(("nodes", "activation", "", "why"), [(count, *key) for key, count in counts.items()])
+    if not any(decision.changed for decision in decisions):
+        save(faster, output)
+        cause = "no activation here would run faster" if decisions else "this model has none of our activations"
+        click.echo(f"Nothing to gain: {cause}. Wrote {output} with the same nodes.")
+        return
+
+    feeds, runnable = feeds_for(original, input_settings["inputs"], input_settings["shapes"], input_settings["seed"]), open_runnable(faster)
+    report = Report(list(compare(runnable, original, feeds, tolerance=tolerance)), input_settings["seed"])
+    if not report.ok:
+        click.echo(report.summary())
+        raise MismatchError(f"the result could not be shown to match the original, so {output} was not written")
+    click.echo(f"Checked against the original: {', '.join(dict.fromkeys(check.message for check in report.checks))}.")
+    save(faster, output)
+    seconds = models.time_calls(models.file_sessions(original, runnable, threads=1), feeds[0])
+    show_model_timings(seconds)
+    if seconds[models.STOCK] < NOTICEABLE_GAIN * min(seconds.values()):
+        click.echo("Nothing to gain on this machine: the activations are too small a part of this model.")
+    click.echo(f"Wrote {output}.")

@@ -1,0 +1,1 @@
+"""Ways to see what activations do: in a model, and as curves."""

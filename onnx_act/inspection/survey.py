@@ -1,0 +1,132 @@
+"""Measures each activation of a model: its cost, and the values that pass through it."""
+
+import json
+import statistics
+import tempfile
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .. import arrays, slopes
+from ..benchmarks import models
+from ..benchmarks.timing import interleave
+from ..models.loading import Model, Source
+from ..models.scope import Scope
+from ..models.sites import Site
+from ..ort import runtime
+from ..ort.session import InferenceSession
+from ..ort.taps import Taps
+from ..validation.inputs import Feed, Inputs, Shapes, feeds_for
+from ..validation.nodes import MAX_VISITS, sites_of, split_tapped, tapped_names
+from ..validation.running import open_runnable
+from ..validation.suite import call
+
+FORMAT = {"format": "onnx-act inspection", "version": 1}
+SATURATED_BELOW = -3.0
+"""There exp(x), and so the gradient, is under 5% of its value at zero."""
+BINS, SAMPLES, PROFILED_RUNS = 40, 1 << 14, 7
+
+
+def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None, seed: int = 0) -> dict[str, Any]:
+    """Times are for one thread and the first set of inputs. Values are gathered over all sets."""
+    model = open_runnable(source)
+    feeds = feeds_for(model, inputs, shapes, seed)
+    root = Scope.of(model.copy())
+    observers = [_Observer(site) for site in sites_of(root)]
+    # The profile goes by names, and escapes none. ONNX Runtime passes a name on to the nodes that it derives.
+    owners = {id(node): number for number, observer in enumerate(observers) for node in observer.site.nodes}
+    for at, node in enumerate(node for scope in root.walk() for node in scope.nodes):
+        node.name = f"onnx-act#{owners.get(id(node), -1)}#{at}"
+    node_seconds = _profile(root.model, feeds[0])
+    taps, threads = Taps(root), arrays.get_num_threads()
+    for observer in observers:
+        taps.add(observer.site.scope, observer.site.nodes[-1], tapped_names(observer.site), observer.visit)
+    arrays.set_num_threads(1)
+    try:
+        taps.run(feeds)
+    finally:
+        arrays.set_num_threads(threads)
+
+    total, rows = sum(node_seconds.values()) or 1, []
+    for number, observer in enumerate(observers):
+        stock = node_seconds.get(number, 0)
+        ours = observer.seconds * observer.visits / len(feeds)
+        rows.append(observer.summary() | {"time_share": stock / total, "gain_share": max(stock - ours, 0) / total})
+    stock_session = runtime.session(model.proto.SerializeToString(), models.options(1), folder=model.folder)
+    seconds = models.time_calls({"stock": stock_session, "ours": InferenceSession(source, models.options(1))}, feeds[0], 0.5)
+    return FORMAT | {"model": model.label, "generated_inputs": inputs is None, "seconds": seconds, "activations": rows}
+
+
+def _profile(model: Model, feed: Feed) -> dict[int, float]:
+    """Seconds per run of each numbered site, and under −1 of all other nodes. A fused activation has none."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = runtime.options(threads=1)
+        settings.enable_profiling, settings.profile_file_prefix = True, str(Path(folder, "profile"))
+        session = runtime.session(model.proto.SerializeToString(), settings, folder=model.folder)
+        for _ in range(PROFILED_RUNS):
+            runtime.run(session, feed)
+        events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+    runs: list[dict[int, float]] = [defaultdict(float)]
+    for event in events:
+        if event["name"] == "model_run":
+            runs.append(defaultdict(float))
+        elif event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in ("If", "Loop", "Scan"):
+            _, ours, rest = event["name"].partition("onnx-act#")
+            runs[-1][int(rest.partition("#")[0]) if ours else -1] += event["dur"] / 1e6
+    return {key: statistics.median(run[key] for run in runs[:-1] or runs) for key in list(runs[0])}
+
+
+class _Observer:
+    def __init__(self, site: Site) -> None:
+        self.site, self.label = site, site.label
+        self.visits, self.seconds, self.total, self.count = 0, 0.0, 0.0, 0
+        self.highest: np.ndarray | None = None
+        self.slope_range: list[float] | None = None
+        self.samples: dict[str, list[np.ndarray]] = {"input": [], "output": []}
+
+    def visit(self, tapped: list[np.ndarray]) -> None:
+        self.visits += 1
+        tensors, outputs = split_tapped(self.site, tapped)
+        if self.visits > MAX_VISITS or not tensors["x"].size:
+            return
+        if not self.seconds:
+            out = np.empty_like(tensors["x"])
+            self.seconds = interleave({"": lambda: call(self.site.entry, tensors, self.site.params, out)}, 0, 1)[""]
+        x, y, axis = self._real(tensors["x"], "x"), self._real(outputs[0], "y"), 1
+        if (slope := tensors.get("slope")) is not None:
+            self.slope_range = [float(slope.min()), float(slope.max())]
+            axis = int(np.argmax(slopes.aligned_shape(slope.shape, x.shape))) if slope.size > 1 else axis
+        highest = np.atleast_1d(x if x.ndim < 2 else x.max(tuple(at for at in range(x.ndim) if at != axis)))
+        known = self.highest if self.highest is not None and self.highest.shape == highest.shape else highest
+        self.highest = np.maximum(known, highest)
+        self.total += float(y.sum(dtype=np.float64, where=np.isfinite(y)))
+        self.count += int(np.isfinite(y).sum())
+        picked = np.random.default_rng(0).integers(0, x.size, SAMPLES // self.visits) if x.size > SAMPLES else slice(None)
+        for name, values in (("input", x), ("output", y)):
+            self.samples[name].append(values.ravel()[picked])
+
+    def _real(self, values: np.ndarray, side: str) -> np.ndarray:
+        params = self.site.params
+        return (values.astype(np.float32) - params.get(f"{side}_zero_point", 0)) * params.get(f"{side}_scale", 1)
+
+    def summary(self) -> dict[str, Any]:
+        saturates = self.site.entry.activation.exponential
+        return {
+            "node": self.label,
+            "kernel": self.site.entry.name,
+            "params": self.site.params,
+            "output_mean": self.total / self.count if self.count else None,
+            "dead_share": None if self.highest is None else float(np.mean(self.highest <= 0)),
+            "saturated_share": float(np.mean(self.highest < SATURATED_BELOW)) if self.highest is not None and saturates else None,
+            "slope_range": self.slope_range,
+            "histograms": {name: _histogram(np.concatenate(parts)) for name, parts in self.samples.items() if parts},
+        }
+
+
+def _histogram(values: np.ndarray) -> dict[str, Any]:
+    finite = values[np.isfinite(values)].astype(np.float64)
+    low, high = map(float, np.quantile(finite, [0.001, 0.999])) if finite.size else (0.0, 0.0)
+    high = max(high, low + 1e-6 * max(abs(low), 1))
+    return {"low": low, "high": high, "counts": np.histogram(finite.clip(low, high), BINS, (low, high))[0].tolist()}

@@ -1,0 +1,212 @@
+"""One graph with an index: who makes and reads each value, its type, and whether it is constant."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onnx_act_kernels.dtypes import FLOAT_TYPES
+from onnx_act_kernels.errors import InputError
+
+from .loading import Model, bodies, reads, subgraphs
+from .tensors import element_name
+
+Node = onnx.NodeProto
+Dims = tuple[int | str | None, ...]
+MAX_CONSTANT = 1 << 24
+"""A larger tensor is not read, and counts as not constant."""
+INFERENCE_CONSTANT = 1024
+MAX_FOLDS = 8
+
+
+class Type(NamedTuple):
+    dtype: str | None = None
+    shape: Dims | None = None
+
+
+def is_standard(node: Node | None, *op_types: str) -> bool:
+    return node is not None and node.op_type in op_types and node.domain in ("", "ai.onnx")
+
+
+def attributes(node: Node) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def opset_of(proto: onnx.ModelProto) -> int:
+    return max((item.version for item in proto.opset_import if item.domain in ("", "ai.onnx")), default=0)
+
+
+def import_domain(proto: onnx.ModelProto, domain: str, version: int) -> None:
+    if all(item.domain != domain for item in proto.opset_import):
+        proto.opset_import.add(domain=domain, version=version)
+
+
+def type_of(value: onnx.ValueInfoProto) -> Type:
+    tensor = value.type.tensor_type
+    dims = tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None for dim in tensor.shape.dim)
+    return Type(element_name(tensor.elem_type), dims if tensor.HasField("shape") else None)
+
+
+def _dequantized(codes: np.ndarray, scale: np.ndarray, zero: Any = 0, axis: int = 1) -> np.ndarray:
+    shape = (-1,) + (1,) * (codes.ndim - 1 - axis % codes.ndim) if scale.size > 1 else ()
+    return (codes.astype(scale.dtype) - np.reshape(zero, shape if np.size(zero) > 1 else ()).astype(scale.dtype)) * scale.reshape(shape)
+
+
+# How exporters dress up a slope. Inputs and attributes are passed as they come.
+FOLDS: dict[str, Callable[..., np.ndarray]] = {
+    "Identity": lambda x: x,
+    "Neg": lambda x: -x,
+    "Sub": lambda x, y: x - y,
+    "Cast": lambda x, to, **_: x.astype(helper.tensor_dtype_to_np_dtype(to)),
+    "Reshape": lambda x, shape, allowzero=0: x.reshape([d or (0 if allowzero else x.shape[at]) for at, d in enumerate(shape)]),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes))),
+    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(axes)),
+    "Transpose": lambda x, perm=None: x.transpose(perm),
+    "DequantizeLinear": _dequantized,
+}
+
+
+class Scope:
+    """Edits are collected, and written into the graph by `commit`."""
+
+    def __init__(self, model: Model, graph: onnx.GraphProto, typed: onnx.GraphProto, parent: "Scope | None") -> None:
+        self.model, self.graph, self.parent = model, graph, parent
+        self.opset, self.nodes = opset_of(model.proto), list(graph.node)
+        self.inputs = {value.name for value in graph.input}
+        self.outputs = {value.name for value in graph.output}
+        self.initializers = {tensor.name: tensor for tensor in graph.initializer}
+        self.values = {value.name: value for value in (*typed.value_info, *typed.output, *typed.input)}
+        self.producers = {name: node for node in self.nodes for name in node.output}
+        self.consumers: dict[str, list[Node]] = defaultdict(list)
+        self.children: list[Scope] = []
+        self._names: set[str] = parent._names if parent else set()
+        self._names.update(self.inputs, self.initializers, self.producers, (node.name for node in self.nodes))
+        for node, typed_node in zip(self.nodes, typed.node, strict=True):
+            for name in reads(node):
+                self.consumers[name].append(node)
+            if node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
+                self.children += [Scope(model, *pair, self) for pair in zip(subgraphs(node), subgraphs(typed_node), strict=True)]
+        self._edits: dict[int, list[Node]] = {}
+
+    @classmethod
+    def of(cls, model: Model, infer: bool = True) -> "Scope":
+        return cls(model, model.proto.graph, _inferred(model) if infer else model.proto.graph, None)
+
+    def walk(self) -> Iterator["Scope"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+    def type(self, name: str) -> Type:
+        if name in self.initializers and name not in self.inputs:
+            return Type(element_name(self.initializers[name].data_type), tuple(self.initializers[name].dims))
+        if name in self.values:
+            return type_of(self.values[name])
+        return self.parent.type(name) if self.parent and name not in self.producers else Type()
+
+    @cached_property
+    def only_float_type(self) -> str | None:
+        """If just one occurs in the model, it is the type of activations after operators that ONNX cannot infer."""
+        if self.parent:
+            return self.parent.only_float_type
+        found = {scope.type(name).dtype for scope in self.walk() for name in (*scope.values, *scope.initializers)}
+        floats = found.intersection(FLOAT_TYPES)
+        return floats.pop() if len(floats) == 1 else None
+
+    def constant(self, name: str, folds: int = MAX_FOLDS) -> np.ndarray | None:
+        """None for a value that may differ between runs, such as an initializer that is also an input."""
+        if name in self.initializers:
+            overridable = name in self.inputs and self.model.proto.ir_version > 3
+            return None if overridable else self._read(self.initializers[name])
+        if (node := self.producers.get(name)) is None:
+            return self.parent.constant(name, folds) if self.parent and name not in self.inputs else None
+        if is_standard(node, "Constant") and node.attribute:
+            kind, value = next(iter(attributes(node).items()))
+            return self._read(value) if kind == "value" else np.array(value, {"f": "f4", "i": "i8"}[kind[6]]) if kind[6] in "fi" else None
+        if not folds or not is_standard(node, *FOLDS):
+            return None
+        arguments = [self.constant(source, folds - 1) for source in node.input if source]
+        try:
+            return None if any(a is None for a in arguments) else np.asarray(FOLDS[node.op_type](*arguments, **attributes(node)))
+        except (TypeError, ValueError, IndexError, ZeroDivisionError):  # a rarer option, or a fault that the runtime will name
+            return None
+
+    def sole_consumer(self, name: str) -> Node | None:
+        consumers = self.consumers.get(name, [])
+        return consumers[0] if len(consumers) == 1 and name not in self.outputs else None
+
+    def fresh(self, stem: str) -> str:
+        name = stem
+        while name in self._names:
+            name = f"{stem}_{len(self._names)}" if name == stem else name + "_"
+        self._names.add(name)
+        return name
+
+    def add_constant(self, stem: str, value: np.ndarray) -> str:
+        tensor = self.graph.initializer.add()
+        tensor.CopyFrom(numpy_helper.from_array(np.asarray(value, order="C"), self.fresh(stem)))
+        self.initializers[tensor.name] = tensor
+        return tensor.name
+
+    def replace(self, node: Node, nodes: Iterable[Node]) -> None:
+        self._edits[id(node)] = list(nodes)
+
+    def commit(self, keep_unused: bool = False) -> None:
+        """Apply the edits, and drop what nothing reads any more. The scope cannot be used afterwards."""
+        for child in self.children:
+            child.commit(keep_unused)
+        live, kept = set(self.outputs), []
+        for node in reversed([new for old in self.nodes for new in self._edits.get(id(old), (old,))]):
+            if keep_unused or not live.isdisjoint(node.output):
+                kept.append(node)
+                live.update(reads(node))
+        del self.graph.node[:]
+        self.graph.node.extend(reversed(kept))
+        defined = live | self.inputs | {name for node in kept for name in node.output}
+        for values in (self.graph.initializer, self.graph.value_info):
+            for at in reversed(range(len(values))):
+                if values[at].name not in defined:
+                    del values[at]
+
+    def _read(self, tensor: onnx.TensorProto) -> np.ndarray | None:
+        if prod(tensor.dims) > MAX_CONSTANT:
+            return None
+        private = onnx.TensorProto()  # reading external data changes the tensor
+        private.CopyFrom(tensor)
+        try:
+            return numpy_helper.to_array(private, str(self.model.folder or ""))
+        except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
+            raise InputError(f"{self.model.label}: cannot read the tensor {tensor.name!r}: {error}") from error
+
+
+def _inferred(model: Model) -> onnx.GraphProto:
+    """The same nodes with every type that can be inferred. The large weights are left out, for speed."""
+    proto, graph = model.proto, model.proto.graph
+    light = onnx.GraphProto(node=graph.node, input=graph.input, output=graph.output, value_info=graph.value_info)
+    inputs = {value.name for value in graph.input}
+    for tensor in graph.initializer:
+        if prod(tensor.dims) <= INFERENCE_CONSTANT and not tensor.external_data:
+            if tensor.name not in inputs or proto.ir_version <= 3:
+                light.initializer.append(tensor)
+        elif tensor.name not in inputs:
+            light.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    for body in bodies(light):
+        _drop_stale_shapes(body)
+    whole = onnx.ModelProto(ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import, functions=proto.functions, graph=light)
+    try:
+        return onnx.shape_inference.infer_shapes(whole).graph
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return light  # the runtime decides whether the model is usable
+
+
+def _drop_stale_shapes(graph: onnx.GraphProto) -> None:
+    """Tools that make inputs dynamic often leave the old sizes on the values inside."""
+    for value in graph.value_info:
+        if value.type.HasField("tensor_type"):
+            for dim in value.type.tensor_type.shape.dim:
+                dim.Clear()

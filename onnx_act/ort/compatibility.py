@@ -1,0 +1,125 @@
+"""Makes valid models loadable that are too old or too new for the installed ONNX Runtime."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from onnx_act_kernels.errors import InputError
+
+from ..catalogue import DOMAIN, DOMAIN_VERSION
+from ..models.loading import Model, bodies
+from ..models.scope import Scope, is_standard, opset_of
+from . import runtime
+
+OLDEST_OPSET, UPGRADED_OPSET = 7, 13
+ALWAYS_LOADS = {"opset": 21, "ir_version": 10}
+
+
+def make_loadable(model: Model) -> bool:
+    """Returns whether anything had to change."""
+    proto, opset = model.proto, opset_of(model.proto)
+    if any(item.domain == DOMAIN and item.version > DOMAIN_VERSION for item in proto.opset_import):
+        raise InputError(f"{model.label} has {DOMAIN} nodes from a later release; upgrade onnx-act")
+    before = (opset, proto.ir_version)
+    if 0 < opset < OLDEST_OPSET:
+        _upgrade(model)
+    elif opset > (newest := _newest("opset", opset)):
+        _relabel(model, newest)
+    model.proto.ir_version = _newest("ir_version", model.proto.ir_version)
+    return before != (opset_of(model.proto), model.proto.ir_version)
+
+
+def inline_functions(model: Model) -> bool:
+    """Expand the model's own functions, so that the activations in them have types and constant slopes."""
+    from onnx import inliner
+
+    if all(function.domain == DOMAIN for function in model.proto.functions):
+        return False
+    ours = [(function.domain, function.name) for function in model.proto.functions if function.domain == DOMAIN]
+    imported = {item.domain for item in model.proto.opset_import}
+    needed = {item.domain: item for function in model.proto.functions for item in function.opset_import}
+    model.proto.opset_import.extend(item for domain, item in needed.items() if domain not in imported)
+    _spell_out_defaults(model.proto)
+    model.proto = _converted(model, "expand its functions", lambda: inliner.inline_selected_functions(model.proto, ours, True))
+    return True
+
+
+def require_ir_version(proto: onnx.ModelProto, version: int) -> None:
+    if proto.ir_version <= 3 < version:  # until then every initializer was also an input, and yet constant
+        constants = {tensor.name for tensor in proto.graph.initializer}
+        inputs = [value for value in proto.graph.input if value.name not in constants]
+        del proto.graph.input[:]
+        proto.graph.input.extend(inputs)
+    proto.ir_version = max(proto.ir_version, version)
+
+
+def _spell_out_defaults(proto: onnx.ModelProto) -> None:
+    """ONNX's inliner ignores a function's default attributes."""
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in proto.functions}
+    for node in (node for body in bodies(proto) for node in body.node):
+        given = {attribute.name for attribute in node.attribute}
+        node.attribute.extend(a for a in defaults.get((node.domain, node.op_type, node.overload), ()) if a.name not in given)
+
+
+@cache
+def _newest(kind: str, wanted: int) -> int:
+    """ONNX Runtime has no way to ask but to try."""
+    if wanted <= ALWAYS_LOADS[kind]:
+        return wanted
+    value = helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1])
+    graph = helper.make_graph([], "probe", [value], [value])
+    for version in range(min(wanted, 99), ALWAYS_LOADS[kind], -1):
+        versions = ALWAYS_LOADS | {kind: version}
+        probe = helper.make_model(graph, ir_version=versions["ir_version"], opset_imports=[helper.make_opsetid("", versions["opset"])])
+        try:
+            runtime.session(probe.SerializeToString(), runtime.options(threads=1))
+        except InputError:
+            continue
+        return version
+    return ALWAYS_LOADS[kind]
+
+
+def _relabel(model: Model, newest: int) -> None:
+    """Sound only if no operator in the model changed after `newest`."""
+    opset = opset_of(model.proto)
+    used = {node.op_type for body in bodies(model.proto) for node in body.node if node.domain in ("", "ai.onnx")}
+    changed = [name for name in sorted(used) if not onnx.defs.has(name) or onnx.defs.get_schema(name, opset).since_version > newest]
+    if changed or opset > onnx.defs.onnx_opset_version():
+        cause = f"{model.label} uses {', '.join(changed) or 'operators'} of opset {opset}, and ONNX Runtime stops at {newest}"
+        raise InputError(f"{cause}; export it at opset {newest} or lower, or upgrade onnxruntime")
+    for owner in (model.proto, *model.proto.functions):
+        for item in owner.opset_import:
+            if item.domain in ("", "ai.onnx"):
+                item.version = min(item.version, newest)
+
+
+def _upgrade(model: Model) -> None:
+    """Up to opset 6 a one-dimensional slope is per channel. ONNX's converter would move it to the last axis."""
+    from onnx import version_converter
+
+    require_ir_version(model.proto, 7)
+    root = Scope.of(model)
+    for scope in root.walk():
+        for node in (node for node in scope.nodes if is_standard(node, "PRelu") and len(node.input) == 2):
+            shape, slope_shape = (scope.type(name).shape for name in node.input)
+            if slope_shape is not None and (len(slope_shape) != 1 or slope_shape == (1,)):
+                continue
+            if shape is None or slope_shape is None:
+                raise InputError(f"{model.label}: the opset 6 PRelu {node.name or node.output[0]!r} needs known ranks")
+            axes, placed = list(range(1, len(shape) - 1)), scope.fresh(node.input[1])
+            if axes:
+                scope.replace(node, [helper.make_node("Unsqueeze", [node.input[1]], [placed], axes=np.array(axes)), node])
+                node.input[1] = placed
+    root.commit()
+    doing = f"convert it from opset {opset_of(model.proto)}"
+    model.proto = _converted(model, doing, lambda: version_converter.convert_version(model.proto, UPGRADED_OPSET))
+
+
+def _converted(model: Model, doing: str, convert: Callable[[], onnx.ModelProto]) -> onnx.ModelProto:
+    try:
+        return convert()
+    except Exception as error:  # ONNX raises a different class from each of its C++ passes
+        raise InputError(f"{model.label}: ONNX cannot {doing}: {str(error).splitlines()[0]}") from error

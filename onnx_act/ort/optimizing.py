@@ -1,0 +1,134 @@
+"""Rewrites a model into a faster file that suits any machine."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from onnx_act_kernels.errors import InputError
+
+from .. import forms, slopes
+from ..forms import Nodes
+from ..models import sites
+from ..models.loading import Model, Source, open_model
+from ..models.scope import Scope, is_standard
+from ..models.sites import Site
+from . import compatibility, rewrites
+
+FORMS = ("standard", "custom")
+FUSED_AFTER = ("Conv", "Gemm", "MatMul", "BatchNormalization", "Add", "Mul", "Sum", "Concat", "MaxPool", "AveragePool")
+CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+class Decision(NamedTuple):
+    node: str
+    kernel: str
+    changed: bool
+    reason: str
+
+
+def optimize(model: Source, form: str = "custom") -> onnx.ModelProto:
+    """A faster model with the same inputs, outputs and meaning. The one passed in is not changed.
+
+    The `custom` form loads in stock ONNX Runtime, and is faster still with `get_library_path()` registered.
+    The `standard` form holds standard operators only.
+    """
+    opened = open_model(model)
+    rewrite(opened, form)
+    return opened.self_contained()
+
+
+def rewrite(model: Model, form: str) -> list[Decision]:
+    """In place. Says what was done with each activation, and why."""
+    if form not in FORMS:
+        raise InputError(f"unknown form {form!r}; choose from {', '.join(FORMS)}")
+    compatibility.make_loadable(model)
+    loadable = model.copy().proto
+    compatibility.inline_functions(model)
+    root, decisions = Scope.of(model), []
+    quantized = form == "custom" and root.opset >= forms.GRAPH_OPSET
+    if quantized and any(site.entry.dtype == "int8" and not site.is_custom for site in sites.find(root)):
+        _make_codes_unsigned(root)
+        root = Scope.of(model)
+    for site in sites.find(root, quantized):
+        nodes, reason = _decide(site, form)
+        decisions.append(Decision(site.label, site.entry.name, nodes is not None, reason))
+        if nodes:
+            site.replace_with(nodes)
+    if not any(decision.changed for decision in decisions):
+        model.proto = loadable
+        return decisions
+    compatibility.require_ir_version(model.proto, forms.FUNCTIONS_IR_VERSION if model.proto.functions else 4)
+    root.commit()
+    return decisions
+
+
+def _make_codes_unsigned(root: Scope) -> None:
+    """Shift each int8 QuantizeLinear and its DequantizeLinears by 128, which changes no value.
+
+    On x86, ONNX Runtime must do this before it can fuse a convolution, and cannot once our node sits between them.
+    """
+    for scope in root.walk():
+        for node in (node for node in scope.nodes if is_standard(node, "QuantizeLinear")):
+            codes, readers = node.output[0], scope.consumers[node.output[0]]
+            private = codes not in scope.outputs and all(is_standard(reader, "DequantizeLinear") for reader in readers)
+            ends = [node, *readers]
+            zeros = [scope.constant(end.input[2]) if len(end.input) == 3 else None for end in ends]
+            signed = [zero for zero in zeros if zero is not None and zero.dtype == np.int8 and zero.size == 1]
+            typed = any(attribute.name == "output_dtype" for attribute in node.attribute)
+            if private and len(signed) == len(ends) and not typed and scope.constant(node.input[0]) is None:
+                node.output[0] = scope.fresh(codes)
+                for end, zero in zip(ends, signed, strict=True):
+                    end.input[2] = scope.add_constant(end.input[2], zero.view(np.uint8) ^ np.uint8(128))
+                for reader in readers:
+                    reader.input[0] = node.output[0]
+    compatibility.require_ir_version(root.model.proto, 4)
+    root.commit()
+
+
+def _decide(site: Site, form: str) -> tuple[Nodes | None, str]:
+    scope, name = site.scope, site.entry.activation.name
+    if site.is_custom:
+        if form == "standard":
+            raise InputError(f"{scope.model.label} already has onnx_act nodes; start from the original model")
+        return None, "already an onnx_act node"
+    if site.entry.quantized:
+        return _quantized(site) if form == "custom" else (None, "already one of ONNX Runtime's quantised operators")
+    if rewrites.lacks_stock_kernel(site):
+        if form == "standard" or scope.opset < forms.GRAPH_OPSET:
+            return None, f"needs the custom form, at opset {forms.GRAPH_OPSET} or later"
+        return rewrites.portable(site), "now an onnx_act node, as ONNX Runtime lacks this type"
+    fuses = is_standard(scope.producers.get(site.x), *FUSED_AFTER)
+    if simpler := rewrites.as_leaky_relu(site):
+        return rewrites.in_float32(simpler, rewrites.as_standard), "now LeakyRelu, as all its slopes are equal"
+    if name == "relu" or (name == "leaky_relu" and fuses):
+        return None, "ONNX Runtime fuses it, or keeps its layout through it"
+    if form == "custom":
+        return rewrites.in_float32(site, rewrites.portable), "now an onnx_act node"
+    if name != "prelu":
+        return None, "no exact standard form is faster"
+    if not site.has_finite_slope:
+        return None, "its slope is not a finite constant, so a rewrite would not be exact"
+    if site.nodes[-1].op_type in ("Add", "Sub"):
+        return None, "already two Relus"
+    return rewrites.in_float32(site, rewrites.as_two_relus), "now two Relus"
+
+
+def _quantized(site: Site) -> tuple[Nodes | None, str]:
+    scope, shape = site.scope, site.scope.type(site.x).shape
+    if site.entry.activation.name == "relu" and site.params["y_zero_point"] == np.iinfo(site.entry.dtype).min:
+        return None, "ONNX Runtime folds it into the quantisation"
+    neighbours = [scope.producers.get(site.x), *scope.consumers[site.y]]
+    neighbours += [scope.producers.get(node.input[0]) for node in neighbours[:1] if node and node.input]
+    neighbours += [later for node in scope.consumers[site.y] for later in scope.consumers[node.output[0]]]
+    if shape is None or len(shape) != 4 or not any(is_standard(node, "Conv", "QLinearConv") for node in neighbours):
+        return rewrites.portable(site), "now one quantised onnx_act node"
+    # ONNX Runtime runs quantised convolutions channels last. These transposes cancel the ones that it adds for that.
+    last, y = replace(site, x=scope.fresh(site.x)), scope.fresh(site.y)
+    if isinstance(site.slope, np.ndarray):
+        last.slope = site.slope.reshape(slopes.aligned_shape(site.slope.shape, shape)).transpose(CHANNELS_LAST)
+    nodes = [helper.make_node("Transpose", [site.x], [last.x], perm=CHANNELS_LAST), *rewrites.portable(last, y)]
+    nodes.append(helper.make_node("Transpose", [y], [site.y], perm=CHANNELS_FIRST))
+    return nodes, "now one quantised onnx_act node, channels last"

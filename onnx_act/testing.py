@@ -1,0 +1,59 @@
+"""Assertions for your own test suite. Each raises an AssertionError that says where the fault is."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnx_act_kernels.errors import MismatchError
+
+from .accuracy import CONTRACT
+from .catalogue import Entry, find
+from .validation.api import validate
+from .validation.cases import cases
+from .validation.report import Report
+from .validation.suite import check_cases
+
+__all__ = ["assert_activation", "assert_same_model", "assert_valid"]
+
+
+def assert_valid(*subjects: Any, **options: Any) -> Report:
+    """The models or bundles pass `onnx_act.validate`, which takes the same options."""
+    __tracebackhide__ = True
+    return _assert_ok(validate(*subjects, **options))
+
+
+def assert_same_model(model: Any, original: Any, **options: Any) -> Report:
+    """The model is valid, and gives the original's outputs."""
+    __tracebackhide__ = True
+    return assert_valid(model, against=original, **options)
+
+
+def assert_activation(
+    name: str, function: Callable[..., Any], *, backward: bool = False, dtype: Any = "float32", max_ulp: float | None = None
+) -> Report:
+    """Your own implementation keeps the contract of our kernels, or else `max_ulp`.
+
+    It is called like `onnx_act.reference`'s function of that name: the arrays by position, the parameters by name.
+
+    >>> assert_activation("relu", lambda x: np.maximum(x, 0)).ok
+    True
+    """
+    __tracebackhide__ = True
+    entry = Entry(find(name), "backward" if backward else "forward", np.dtype(dtype).name)
+
+    def run(batch: list) -> Any:
+        for case in batch:
+            with np.errstate(all="ignore"):
+                result = function(*(case.tensors[name].copy() for name in entry.inputs), **case.params)
+            yield [np.asarray(output) for output in (result if entry.reduces else [result])]
+
+    label = getattr(function, "__name__", "function")
+    return _assert_ok(Report(check_cases(label, "your function", run, list(cases(entry)), CONTRACT.held_to(max_ulp))))
+
+
+def _assert_ok(report: Report) -> Report:
+    __tracebackhide__ = True
+    if not report.ok:
+        raise MismatchError(report.summary())
+    return report

@@ -1,0 +1,145 @@
+"""Judges each activation in a model twice: on the tensors that reach it, and on a probe of hard values.
+
+A node is always compared with the reference on its own actual input, so no inherited error is counted against it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from ..accuracy import CONTRACT, GRAPH_FORM, NOTHING, STOCK, Standard, Verdict, judge
+from ..catalogue import DOMAIN
+from ..models import sites
+from ..models.loading import Model
+from ..models.scope import Scope
+from ..models.sites import Site
+from ..models.tensors import element_code
+from ..ort import runtime
+from ..ort.taps import Taps
+from ..progress import track
+from .cases import hard_values
+from .inputs import Feed
+from .report import SKIPPED, UNPROVEN, Check
+from .suite import call
+
+OURS, REAL, PROBE = "onnx-act", "real inputs", "probe"
+NO_ACTIVATION = "has no activation to check"
+MAX_VISITS = 100
+"""Of a node in a loop."""
+PROBE_ELEMENTS = 1 << 13
+
+
+def sites_of(root: Scope) -> list[Site]:
+    whole = sites.whole_export(root)
+    return [whole] if whole else sites.find(root)
+
+
+def tapped_names(site: Site) -> list[str]:
+    return [name for name in (site.dy, site.x, site.slope) if isinstance(name, str)] + site.outputs
+
+
+def split_tapped(site: Site, arrays: list[np.ndarray]) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
+    """A tap's arrays as the entry's inputs and outputs."""
+    count = len(arrays) - len(site.outputs)
+    tensors = dict(zip(site.entry.inputs, arrays[:count], strict=False))
+    return tensors | ({"slope": site.slope} if isinstance(site.slope, np.ndarray) else {}), arrays[count:]
+
+
+def check_nodes(model: Model, feeds: list[Feed], provider: str, max_ulp: float | None) -> Iterator[Check]:
+    root = Scope.of(model.copy())
+    judges = [_Judge(site, provider, max_ulp) for site in sites_of(root)]
+    probes = [_probe_model(judge.site) for judge in judges]  # before the taps change the graph
+    taps = Taps(root)
+    for each in judges:
+        taps.add(each.site.scope, each.site.nodes[-1], tapped_names(each.site), each.visit)
+    taps.run(feeds, provider)
+    if not judges:
+        yield Check(model.label, "model", provider, REAL, UNPROVEN, message=NO_ACTIVATION)
+    for each, probe in track(list(zip(judges, probes, strict=True)), "probing"):
+        each.probe(probe)
+        yield from each.checks(model.label)
+
+
+class _Judge:
+    def __init__(self, site: Site, provider: str, max_ulp: float | None) -> None:
+        self.site, self.provider, self.visits, self.seen_slope = site, provider, 0, site.slope
+        self.name = f"{site.label} [{site.entry.name}]"
+        # A function body may be the standard operator or the graph form.
+        stock = replace(STOCK, max_ulp=GRAPH_FORM.max_ulp) if site.is_custom else STOCK
+        stock = GRAPH_FORM if site.nodes is site.scope.nodes else stock
+        self.stock_name = f"ONNX Runtime {provider.removesuffix('ExecutionProvider')}"
+        self.standards: dict[str, Standard] = {self.stock_name: stock.held_to(max_ulp), OURS: CONTRACT.held_to(max_ulp)}
+        self.verdicts: dict[tuple[str, str], Verdict] = {}
+
+    def visit(self, arrays: list[np.ndarray]) -> None:
+        self.visits += 1
+        if self.visits <= MAX_VISITS:
+            tensors, outputs = split_tapped(self.site, arrays)
+            self.seen_slope = np.array(tensors["slope"]) if "slope" in tensors else None
+            self._judge(REAL, tensors, outputs)
+
+    def probe(self, model: onnx.ModelProto) -> None:
+        site, entry = self.site, self.site.entry
+        slope_type = entry.computing if site.is_custom else entry.dtype
+        slope = np.array([0.25, -2]).astype(slope_type) if isinstance(self.seen_slope, str) else self.seen_slope
+        values = np.arange(256, dtype=np.uint8).view(entry.dtype) if entry.quantized else hard_values(entry.dtype)
+        x = _spread(values, () if slope is None else slope.shape, model)
+        tensors = {"dy": np.roll(x, 3), "x": x} if entry.backward else {"x": x}
+        tensors |= {} if slope is None else {"slope": slope}
+        feed = {name: tensors[role] for role, name in _free_inputs(site).items()}
+        session = runtime.session(model.SerializeToString(), runtime.options(threads=1), self.provider)
+        self._judge(PROBE, tensors, runtime.run(session, feed))
+
+    def _judge(self, inputs: str, tensors: dict[str, np.ndarray], stock_outputs: list[np.ndarray]) -> None:
+        entry, params = self.site.entry, self.site.params
+        if "slope" in tensors and not tensors["x"].ndim:
+            tensors = tensors | {"slope": tensors["slope"].reshape(())}
+        stock_outputs = stock_outputs[:1] + [sums.reshape(tensors["slope"].shape) for sums in stock_outputs[1:]]
+        for runner, outputs in ((self.stock_name, stock_outputs), (OURS, call(entry, tensors, params))):
+            verdict = judge(entry, tensors, params, outputs, self.standards[runner])
+            self.verdicts[runner, inputs] = verdict.merge(self.verdicts.get((runner, inputs), NOTHING))
+
+    def checks(self, subject: str) -> Iterator[Check]:
+        for runner in self.standards:
+            check = partial(Check.of, subject, self.name, runner)
+            real = self.verdicts.get((runner, REAL), NOTHING)
+            if real.witness or not real.ok:
+                yield check(REAL, real)
+            else:
+                yield Check(subject, self.name, runner, REAL, SKIPPED, message="these inputs bring it no values")
+            yield check(PROBE, self.verdicts[runner, PROBE])
+
+
+def _free_inputs(site: Site) -> dict[str, str]:
+    return {role: name for role, name in (("dy", site.dy), ("x", site.x), ("slope", site.slope)) if isinstance(name, str)}
+
+
+def _probe_model(site: Site) -> onnx.ModelProto:
+    """The site's own nodes alone, on inputs of any shape."""
+    scope, entry, free = site.scope, site.entry, _free_inputs(site)
+    defined = {name for node in site.nodes for name in node.output} | set(free.values())
+    constants = {name: scope.constant(name) for node in site.nodes for name in node.input if name and name not in defined}
+    types = {name: entry.computing if role == "slope" and site.is_custom else entry.dtype for role, name in free.items()}
+    graph = helper.make_graph(
+        site.nodes,
+        "probe",
+        [helper.make_tensor_value_info(name, element_code(dtype), None) for name, dtype in types.items()],
+        [onnx.ValueInfoProto(name=name) for name in site.outputs],
+        [numpy_helper.from_array(value, name) for name, value in constants.items() if value is not None],
+    )
+    proto = scope.model.proto
+    functions = [function for function in proto.functions if function.domain == DOMAIN and site.is_custom]
+    return onnx.ModelProto(ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import, functions=functions, graph=graph)
+
+
+def _spread(values: np.ndarray, slope_shape: tuple[int, ...], model: onnx.ModelProto) -> np.ndarray:
+    """Along a new first axis, shifted from one slope to the next so that a few rows still hold every value."""
+    rank = max([len(slope_shape), *(len(tensor.dims) for tensor in model.graph.initializer)])
+    count = int(np.prod(slope_shape))
+    rows = len(values) if values.itemsize == 1 and count <= 4096 else max(2, min(len(values), PROBE_ELEMENTS // max(count, 1)))
+    index = np.arange(rows)[:, None] + np.arange(count) * rows
+    return values[index % len(values)].reshape((rows,) + (1,) * (rank - len(slope_shape)) + slope_shape)

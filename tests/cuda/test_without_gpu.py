@@ -1,0 +1,199 @@
+"""The CUDA bundle is compiled for real, its machine code is read, and its source is run on the CPU."""
+
+import ctypes
+import importlib.metadata
+import json
+import os
+import re
+import struct
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import onnx_act as oa
+from onnx_act import layouts
+from onnx_act.accuracy import CONTRACT
+from onnx_act.arrays import NumPy
+from onnx_act.bundles import cuda, manifest
+from onnx_act.bundles.compiling import compile_bundle
+from onnx_act.catalogue import DTYPES, FLOAT_TYPES, entries
+from onnx_act.cuda import driver, launcher
+from onnx_act.validation.cases import Case, cases, sloped_tensors
+from onnx_act.validation.suite import check_cases, run_guarded
+from onnx_act_kernels import toolchain
+from onnx_act_kernels.cuda import geometry
+
+pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda extra")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the emulator is for Linux")
+HERE = Path(__file__).parent
+ARCHITECTURES = (80, 87, 90)
+ENTRIES = entries(dtypes=FLOAT_TYPES)
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    return compile_bundle("cuda-sm_80,sm_87,cuda-sm_90", tmp_path_factory.mktemp("cuda")).folder
+
+
+def launches():
+    for entry in ENTRIES:
+        for launch in geometry.symbolic_plan(entry.inputs, DTYPES[entry.dtype].size)[0]:
+            yield geometry.symbol(entry.name, launch.layout), entry, launch
+
+
+def cuobjdump(bundle, architecture, option):
+    try:
+        files = importlib.metadata.files("nvidia-cuda-cuobjdump")
+    except importlib.metadata.PackageNotFoundError:
+        pytest.skip("needs nvidia-cuda-cuobjdump and nvidia-cuda-nvdisasm")
+    tool = next(file.locate() for file in files if file.name == "cuobjdump")
+    command = [tool, option, bundle / f"onnx_act_sm_{architecture}.cubin"]
+    return subprocess.run(command, capture_output=True, text=True, check=True, env={"PATH": str(tool.parent)}).stdout
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_machine_code_has_128_bit_accesses_and_no_spills(bundle, architecture):
+    code = dict(part.split("\n", 1) for part in cuobjdump(bundle, architecture, "-sass").split("Function : ")[1:])
+    assert code.keys() == {symbol for symbol, _, _ in launches()}
+    for symbol, text in code.items():
+        assert not re.search(r"\b(STL|LDL)\b|MUFU\.EX2", text), symbol
+        layout = symbol.rpartition("_")[2]
+        vectors = geometry.VECTORS.get(layout, 0) or (layout == "flat") * geometry.VECTORS["backward" if "backward" in symbol else "forward"]
+        assert min(text.count("LDG.E.128"), text.count("STG.E.128")) >= vectors, symbol
+    assert ".ftz" not in (bundle / f"onnx_act_sm_{architecture}.ptx").read_text()
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_launcher_packs_arguments_as_each_cubin_lays_them_out(bundle, architecture):
+    sections = dict(re.findall(r"^\.nv\.info\.(\w+)\n(.*?)(?=^\.)", cuobjdump(bundle, architecture, "-elf") + ".", re.M | re.S))
+    for symbol, entry, launch in launches():
+        found = re.findall(r"Ordinal\s*:\s*(\w+)\s+Offset\s*:\s*(\w+)\s+Size\s*:\s*(\w+)", sections[symbol])
+        codes = launcher.argument_codes(entry, launch)
+        packed = [(at, offset, struct.calcsize(codes[at])) for at, offset in enumerate(launcher.argument_offsets(codes))]
+        assert sorted(tuple(int(number, 16) for number in row) for row in found) == packed, symbol
+
+
+def test_the_manifest_gives_each_kernels_argument_order(bundle):
+    source = (bundle / cuda.SOURCE).read_text()
+    described = [launch for kernel in json.loads((bundle / manifest.NAME).read_text())["kernels"] for launch in kernel["launches"]]
+    assert len(described) == len(list(launches()))
+    for launch in described:
+        threads, parameters = re.search(rf"\((\d+)\) {launch['symbol']}\((.*?)\)", source).groups()
+        assert (int(threads), re.findall(r"(\w+)(?:,|$)", parameters)) == (launch["threads"], launch["arguments"])
+
+
+def build_emulator(source, folder):
+    (folder / cuda.SOURCE).write_text(source)
+    kernels = re.findall(r"\) (onnx_act_\w+)\((.*?)^}", source, re.M | re.S)
+    (folder / "kernel_list.h").write_text("".join(f"KERNEL({name}, {int('__syncthreads' in body)})\n" for name, body in kernels))
+    flags = ["-O1", "-w", "-std=c++17", "-fno-exceptions", "-fno-strict-aliasing", "-fwrapv", "-ffp-contract=off", "-U_FORTIFY_SOURCE"]
+    checks = ["-fsanitize=alignment,array-bounds", "-fsanitize-trap=all"]
+    toolchain.zig("cc", *flags, *checks, "-fPIC", "-c", "-I.", "-x", "c++", HERE / "emulator.cpp", "-o", "emulator.o", cwd=folder)
+    toolchain.zig("cc", "-shared", "emulator.o", "-lm", "-o", "libemulator.so", cwd=folder)
+    return folder / "libemulator.so"
+
+
+class EmulatedDevice:
+    architecture = 90
+
+    def __init__(self, path):
+        self.library = ctypes.CDLL(str(path))
+        self.library.emulator_find.restype = ctypes.c_void_p
+
+    def load(self, image):
+        return self.library
+
+    def function(self, module, name):
+        return ctypes.c_void_p(module.emulator_find(name.encode()))
+
+    def launch(self, function, blocks, threads, stream, arguments):
+        self.library.emulator_launch(function, blocks, threads, ctypes.c_void_p(arguments))
+
+
+class EmulatedArrays(NumPy):
+    def empty(self, shape, dtype, x):
+        return np.full(shape, np.nan, dtype)  # shows a partial sum that is read but was never written
+
+    def launch(self, entry, arrays, sizes, params):
+        addresses = [None if array is None else array.ctypes.data for array in arrays]
+        launcher.launch(self, entry, arrays[3], addresses, sizes, params, 0, 0)
+
+
+def failures_on(library, bundle, batch):
+    """Through the real launcher, with only the driver replaced."""
+
+    def call(entry, tensors, params, out):
+        x, dy, slope = map(tensors.get, ("x", "dy", "slope"))
+        result = layouts.run(EmulatedArrays(), entry, x, dy, out, tuple(params.values()), slope, None)
+        return list(result) if entry.reduces else [result]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(driver, "device", cache(lambda ordinal: EmulatedDevice(library)))
+        launcher.use_bundle(bundle)
+        checks = check_cases("cuda", "emulator", lambda given: (run_guarded(c, np.asarray, np.asarray, call) for c in given), batch, CONTRACT)
+        launcher.use_bundle(None)
+    return [check.describe() for check in checks if check.status != "pass"]
+
+
+def batch_for(entry):
+    batch = [case for at, case in enumerate(cases(entry, 8192)) if not case.prefix_of_first or at < 80 or at % 13 == 0]
+    shapes = [(3, 2, 4100), (20, 3, 70), (5000, 8, 1)] if entry.activation.has_slope else []
+    return batch + [Case(entry, sloped_tensors(entry, shape, np.random.default_rng(0))) for shape in shapes]
+
+
+@pytest.fixture(scope="module")
+def emulator(bundle, tmp_path_factory):
+    return build_emulator((bundle / cuda.SOURCE).read_text(), tmp_path_factory.mktemp("emulator"))
+
+
+@pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
+def test_the_kernels_logic_keeps_the_contract(entry, emulator, bundle):
+    assert failures_on(emulator, bundle, batch_for(entry)) == []
+
+
+@pytest.mark.parametrize(
+    ("kernel", "pattern", "broken", "symptom"),
+    [
+        ("elu_f32", r"min\(\(n - ", "min((n + 1 - ", "wrote outside its output"),
+        ("prelu_backward_f32", r"if \(\w+ < \(int64_t\)32\)", "if (false)", "dslope"),
+        ("prelu_backward_f32", r"__syncthreads\(\);\n(  if \(\w+ < \(int64_t\)64\))", r"\1", "dslope"),
+    ],
+    ids=["tail guard", "reduction level", "barrier"],
+)
+def test_a_planted_fault_is_caught(kernel, pattern, broken, symptom, bundle, tmp_path):
+    preamble, *definitions = (bundle / cuda.SOURCE).read_text().split('extern "C"')
+    source = 'extern "C"'.join([preamble, *(text for text in definitions if f" onnx_act_{kernel}_" in text)])
+    source, count = re.subn(pattern, broken, source)
+    assert count
+    entry = next(entry for entry in ENTRIES if entry.name == kernel)
+    assert symptom in failures_on(build_emulator(source, tmp_path), bundle, batch_for(entry))[0]
+
+
+def test_the_c_launchers_drive_the_kernels(emulator, bundle, tmp_path):
+    toolchain.zig("cc", "-w", "-I", HERE, "-I", bundle, HERE / "launch.c", emulator.with_name("emulator.o"), "-lm", "-o", "launch", cwd=tmp_path)
+    done = subprocess.run([tmp_path / "launch"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (0, "")
+
+
+def test_the_right_image_is_chosen_for_each_gpu(bundle):
+    opened = manifest.read(bundle)
+    for gpu, name in ((86, "80.cubin"), (89, "87.cubin"), (90, "90.cubin"), (120, "90.ptx")):
+        assert cuda.image_for(opened, gpu) == (bundle / f"onnx_act_sm_{name}").read_bytes()
+    with pytest.raises(oa.MissingToolError, match="this GPU is sm_75"):
+        cuda.image_for(opened, 75)
+
+
+def test_no_gpu_is_exit_status_3(bundle):
+    command = [sys.executable, "-m", "onnx_act", "validate", bundle]
+    done = subprocess.run(command, capture_output=True, text=True, env=dict(os.environ, CUDA_VISIBLE_DEVICES=""))
+    assert done.returncode == 3
+    assert "NVIDIA" in done.stderr
+
+
+def test_an_unknown_architecture_is_refused(tmp_path):
+    with pytest.raises(oa.InputError, match="unknown target cuda-sm_61; choose from sm_80"):
+        compile_bundle("cuda-sm_61", tmp_path)
