@@ -53,6 +53,9 @@ class Target:
         systems = {"linux": "unknown-linux-gnu", "macos": "apple-macosx11.0", "windows": "w64-windows-gnu"}
         return f"{self.arch}-{systems[self.system]}"
 
+    def unroll_for(self, transcendental: bool, register_hungry: bool) -> int:
+        return 2 if register_hungry else self.unroll if transcendental else self.light_unroll
+
     def shared_name(self, stem: str) -> str:
         return {"macos": f"lib{stem}.dylib", "windows": f"{stem}.dll"}.get(self.system, f"lib{stem}.so")
 

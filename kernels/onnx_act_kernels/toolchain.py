@@ -17,8 +17,9 @@ C_FLAGS = ("-O2", "-g0", "-std=gnu11", "-Wall", "-fvisibility=hidden", "-ffp-con
 
 
 def zig(*arguments: str | Path, cwd: Path) -> None:
+    """`cwd` is a scratch folder. Only the C libraries that zig builds for each target are cached for good."""
     folder = os.environ.get("ZIG_GLOBAL_CACHE_DIR") or str(cache.root() / "zig")
-    environment = os.environ | {"ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": folder}
+    environment = os.environ | {"ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": str(cwd / "zig-cache")}
     import ziglang
 
     command = [Path(ziglang.__file__).with_name("zig"), *map(str, arguments)]

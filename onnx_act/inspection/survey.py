@@ -1,6 +1,7 @@
 """Measures each activation of a model: its cost, and the values that pass through it."""
 
 import json
+import re
 import statistics
 import tempfile
 from collections import defaultdict
@@ -51,7 +52,10 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
 
     total, rows = sum(node_seconds.values()) or 1, []
     for number, observer in enumerate(observers):
-        stock = node_seconds.get(number, 0)
+        # A node that ONNX Runtime expands into others loses its name, so those share their time by size.
+        op_type = observer.site.entry.activation.op_type
+        alike = sum(o.count for at, o in enumerate(observers) if at not in node_seconds and o.site.entry.activation.op_type == op_type)
+        stock = node_seconds.get(number, node_seconds.get(op_type, 0) * observer.count / max(alike, 1))
         ours = observer.seconds * observer.visits / len(feeds)
         rows.append(observer.summary() | {"time_share": stock / total, "gain_share": max(stock - ours, 0) / total})
     stock_session = runtime.session(model.proto.SerializeToString(), models.options(1), folder=model.folder)
@@ -59,8 +63,8 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
     return FORMAT | {"model": model.label, "generated_inputs": inputs is None, "seconds": seconds, "activations": rows}
 
 
-def _profile(model: Model, feed: Feed) -> dict[int, float]:
-    """Seconds per run of each numbered site, and under −1 of all other nodes. A fused activation has none."""
+def _profile(model: Model, feed: Feed) -> dict[int | str, float]:
+    """Seconds per run by site number, by the operator that was expanded, or under −1. A fused activation has none."""
     with tempfile.TemporaryDirectory() as folder:
         settings = runtime.options(threads=1)
         settings.enable_profiling, settings.profile_file_prefix = True, str(Path(folder, "profile"))
@@ -68,13 +72,13 @@ def _profile(model: Model, feed: Feed) -> dict[int, float]:
         for _ in range(PROFILED_RUNS):
             runtime.run(session, feed)
         events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
-    runs: list[dict[int, float]] = [defaultdict(float)]
+    runs: list[dict[int | str, float]] = [defaultdict(float)]
     for event in events:
         if event["name"] == "model_run":
             runs.append(defaultdict(float))
         elif event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in ("If", "Loop", "Scan"):
-            _, ours, rest = event["name"].partition("onnx-act#")
-            runs[-1][int(rest.partition("#")[0]) if ours else -1] += event["dur"] / 1e6
+            owner = re.search(r"onnx-act#(\d+)#|_inlfunc_([A-Za-z]+)", event["name"])
+            runs[-1][-1 if not owner else owner[2] or int(owner[1])] += event["dur"] / 1e6
     return {key: statistics.median(run[key] for run in runs[:-1] or runs) for key in list(runs[0])}
 
 

@@ -43,9 +43,13 @@ class Site:
         return self.outputs[0]
 
     @property
+    def name(self) -> str:
+        """That of a node which goes when the site is replaced, so the replacement can take it."""
+        return next((node.name for node in self.nodes if node.op_type in STANDARD or node.domain), self.nodes[-1].name)
+
+    @property
     def label(self) -> str:
-        named = (node.name for node in self.nodes if node.op_type in STANDARD or node.domain)
-        return next(named, self.nodes[-1].name) or self.y
+        return self.name or self.y
 
     @property
     def is_custom(self) -> bool:

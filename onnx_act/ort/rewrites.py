@@ -30,7 +30,7 @@ def as_leaky_relu(site: Site) -> Site | None:
 
 def as_standard(site: Site, y: str | None = None) -> Nodes:
     node = forms.standard_node(site.entry, site.inputs(site.entry.dtype), y or site.y, site.params)
-    node.name = site.scope.fresh(site.label)
+    node.name = site.name
     return [node]
 
 
@@ -42,7 +42,7 @@ def as_custom(site: Site, y: str | None = None) -> Nodes:
         inputs[-1] = site.scope.fresh(site.slope)
         nodes.append(forms.cast(site.slope, inputs[-1], entry.computing))
     node = forms.custom_node(entry, inputs, [y or site.y], site.params)
-    node.name = site.scope.fresh(site.label)
+    node.name = site.name
     return [*nodes, node]
 
 

@@ -24,7 +24,10 @@ static void onnx_act_store(void *to, uint64_t x, uint64_t y) { ((ulonglong2 *)to
 
 static float onnx_act_from_f16(uint16_t h) { return __builtin_bit_cast(_Float16, h); }
 static uint16_t onnx_act_to_f16(float f) { return __builtin_bit_cast(uint16_t, (_Float16)f); }
-static uint16_t onnx_act_to_bf16(float f) { return __builtin_bit_cast(uint16_t, (__bf16)f); }
+static uint16_t onnx_act_to_bf16(float f) {
+    uint32_t word = __builtin_bit_cast(uint32_t, f);
+    return f != f ? 0x7FFF : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
+}
 
 enum { MAX_THREADS = 1024, STACK = 1 << 15 };
 static jmp_buf scheduler, waiting[MAX_THREADS];

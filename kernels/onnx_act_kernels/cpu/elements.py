@@ -22,9 +22,7 @@ class Elements:
         self.table = self._tabulate() if self.dtype.quantized and "slope" not in self.formula.tensors else None
         unconverted = self.on_bits or self.table is not None
         self.lanes = target.vector_bytes // (self.dtype if unconverted else DTYPES[self.dtype.computing]).size
-        self.unroll = target.unroll if self.formula.transcendental else target.light_unroll
-        if self.table is not None or self.formula.summand:
-            self.unroll = 2
+        self.unroll = target.unroll_for(self.formula.transcendental, self.table is not None or bool(self.formula.summand))
 
     def decode(self, stored: Expr) -> Expr:
         if self.dtype.quantized and self.table is None:

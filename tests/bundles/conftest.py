@@ -1,0 +1,11 @@
+from functools import cache
+
+import pytest
+
+from onnx_act.bundles.compiling import compile_bundle
+
+
+@pytest.fixture(scope="session")
+def whole_bundle(tmp_path_factory):
+    """Every kernel for a target, built once."""
+    return cache(lambda target: compile_bundle(target, tmp_path_factory.mktemp(target)))

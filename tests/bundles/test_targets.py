@@ -1,0 +1,129 @@
+"""Every CPU target is compiled, disassembled and run."""
+
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from count_instructions import disassemble, loops
+from helpers import assert_passed
+
+import onnx_act as oa
+from onnx_act.bundles import checker, cpu
+from onnx_act.bundles.compiling import compile_bundle
+from onnx_act.catalogue import entries
+from onnx_act_kernels import toolchain
+from onnx_act_kernels.targets import TARGETS
+
+# A float32 instruction on whole vectors, and the byte lookup of the int8 kernels.
+INSTRUCTIONS = {
+    "x86-64-v2": (r"ps\s.*%xmm", r"^pshufb"),
+    "x86-64-v3": (r"ps\s.*%ymm", r"^vpshufb.*%ymm"),
+    "x86-64-v4": (r"ps\s.*%zmm", r"^vpshufb.*%zmm"),
+    "aarch64": (r"v\d+\.4s", r"^tbl"),
+    "armv7": (r"\.[fisu]32\s+q\d", r"^vtbl"),
+    "riscv64": (r"^v(m?f|merge)", r"^vluxei"),
+    "wasm32": (r"^f32x4\.", r"^i8x16\.swizzle"),
+}
+each_target = pytest.mark.parametrize("name", TARGETS)
+
+
+def need(tool):
+    if not shutil.which(tool):
+        pytest.fail(f"CI must install {tool}") if os.environ.get("CI") else pytest.skip(f"needs {tool}")
+
+
+def need_runner(target):
+    try:
+        return checker.local_command(target)
+    except oa.MissingToolError as error:
+        if os.environ.get("CI") and "apt-get" in str(error):
+            raise
+        pytest.skip(str(error))
+
+
+@each_target
+def test_it_keeps_the_contract(name, whole_bundle):
+    need_runner(TARGETS[name])
+    report = oa.validate(whole_bundle(name).folder)
+    assert_passed(report.checks)
+    assert {check.name for check in report.checks} == {entry.name for entry in entries()}
+
+
+def test_the_512_bit_schedules_split_onto_narrower_registers(tmp_path, monkeypatch):
+    """No emulator has AVX-512, so where the processor lacks it this is as near as its loops can be run."""
+    monkeypatch.setitem(TARGETS, "wide", replace(TARGETS["x86-64-v3"], vector_bytes=64, byte_shuffle=None))
+    need_runner(TARGETS["wide"])
+    assert_passed(oa.validate(compile_bundle("wide", tmp_path, activations=["prelu", "selu"]).folder).checks)
+
+
+@each_target
+def test_main_loops_are_vectorised_and_nothing_is_called(name, whole_bundle):
+    need("llvm-objdump")
+    kernels = {key: code for key, code in disassemble(whole_bundle(name)).items() if re.search("_(f32|i8|u8)_", key)}
+    assert len(kernels) == 25
+    for key, code in kernels.items():
+        wanted = INSTRUCTIONS[name][bool(re.search("[iu]8_flat", key))]
+        assert any(re.search(wanted, text) for loop in loops(code) for text in loop), key
+        assert not [text for _, text in code if re.match(r"(call\w*|blx?|blr|jalr?|tail)\s", text)], key
+
+
+@each_target
+def test_the_kernels_need_no_library(name, whole_bundle):
+    need("llvm-nm")
+    listing = subprocess.run(["llvm-nm", "-u", whole_bundle(name).folder / cpu.ARCHIVE], capture_output=True, text=True, check=True)
+    needed = {symbol for symbol in re.findall(r" U (\S+)", listing.stdout) if not symbol.startswith("onnx_act_tvm_")}
+    # The linker's own symbols, the compiler's integer helpers on 32-bit Arm, and the feature query's one call.
+    assert all(re.match(r"_GLOBAL_OFFSET|__(stack_pointer|indirect_function|memory_base|table_base|aeabi_)|getauxval", s) for s in needed), needed
+
+
+def test_the_float32_forward_kernels_add_under_16_kb_on_aarch64(whole_bundle, tmp_path):
+    calls = "".join(f"(void *)onnx_act_{entry.name}, " for entry in entries(directions=["forward"], dtypes=["float32"]))
+    folder, sizes = whole_bundle("aarch64").folder, []
+    for used in ("0", calls):
+        (tmp_path / "main.c").write_text(f'#include "onnx_act.h"\nvoid *volatile f[] = {{{used}}};\nint main(void) {{ return !f[0]; }}')
+        toolchain.cc(TARGETS["aarch64"], "-s", "-I", folder, "main.c", folder / cpu.ARCHIVE, "-o", "main", cwd=tmp_path)
+        sizes.append((tmp_path / "main").stat().st_size)
+    assert 2000 < sizes[1] - sizes[0] < 16_000
+
+
+@pytest.mark.parametrize(("name", "system", "magic"), [("aarch64", "macos", b"\xcf\xfa\xed\xfe"), ("x86-64-v3", "macos", b"\xcf\xfa\xed\xfe"), ("x86-64-v3", "windows", b"MZ")])
+def test_other_systems_link(name, system, magic, tmp_path):
+    bundle = compile_bundle(name, tmp_path, system=system, activations=["prelu", "elu"], dtypes=["float16", "int8"])
+    for stem in ("onnx_act", "onnx_act_ort"):
+        assert (tmp_path / cpu.target_of(bundle).shared_name(stem)).read_bytes().startswith(magic)
+
+
+@pytest.mark.parametrize(
+    ("target", "options", "features", "cpu_name"),
+    [
+        ("aarch64", {"native_float16": True, "cpu": "cortex-a76"}, {"neon", "fullfp16"}, "cortex-a76"),
+        ('{"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "haswell"}', {}, set(TARGETS["x86-64-v3"].features), "haswell"),
+        ("llvm -mtriple=aarch64-linux-gnu -mattr=+neon,+fullfp16", {}, {"neon", "fullfp16"}, "generic"),
+    ],
+)
+def test_named_processors_and_raw_tvm_targets(target, options, features, cpu_name, tmp_path):
+    bundle = compile_bundle(target, tmp_path, activations=["selu"], dtypes=["float16"], **options)
+    assert (set(bundle.target["features"]), bundle.target["cpu"]) == (features, cpu_name)
+    need_runner(cpu.target_of(bundle))
+    assert_passed(oa.validate(tmp_path).checks)
+
+
+def test_a_processor_without_the_features_is_refused_and_does_not_crash(whole_bundle, tmp_path):
+    need("qemu-x86_64")
+    if platform.machine() != "x86_64":
+        pytest.skip("runs this Python under an emulated older x86")
+    folder = whole_bundle("x86-64-v3").folder
+    code = """if True:
+        import ctypes, sys, onnxruntime
+        print(ctypes.CDLL(sys.argv[1] + "/libonnx_act.so").onnx_act_cpu_supported())
+        onnxruntime.SessionOptions().register_custom_ops_library(sys.argv[1] + "/libonnx_act_ort.so")"""
+    done = subprocess.run(["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", code, folder], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (1, "0\n")
+    assert "needs a processor with: " in done.stderr
+    with pytest.raises(oa.MissingToolError, match="lacks features of x86-64-v3"):
+        oa.validate(folder, runner="qemu-x86_64 -cpu Nehalem")

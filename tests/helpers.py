@@ -1,0 +1,65 @@
+"""Small models and commands for the tests."""
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+import pytest
+from onnx import numpy_helper
+
+from onnx_act.cli import main
+from onnx_act.ort import runtime
+
+
+def model(text, opset=17, ir_version=8, domains="", **constants):
+    """From ONNX's text syntax. The keyword arguments become initializers; floats that are not arrays are float32."""
+    proto = onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["": {opset} {domains}]> {text}')
+    for name, value in constants.items():
+        array = np.asarray(value)
+        array = array.astype(np.float32) if array.dtype == np.float64 and not isinstance(value, np.ndarray) else array
+        proto.graph.initializer.append(numpy_helper.from_array(array, name))
+    return proto
+
+
+def normal(*shape, seed=0, scale=1.0):
+    return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(np.float32)
+
+
+def conv_net(activation="PRelu(a, slope)", channels=8, **constants):
+    text = f"""net (float[N, 3, 8, 8] x) => (float[N, 4, 8, 8] y) {{
+        [first] a = Conv<pads = [1, 1, 1, 1]>(x, w1)
+        [act] b = {activation}
+        [last] y = Conv(b, w2)
+    }}"""
+    weights = {"w1": normal(channels, 3, 3, 3, scale=0.3), "w2": normal(4, channels, 1, 1, seed=1)}
+    if "slope" in activation:
+        weights["slope"] = normal(channels, 1, 1, seed=2)
+    return model(text, **weights | constants)
+
+
+def run(source, feed, library=False):
+    """In stock ONNX Runtime."""
+    content = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
+    return runtime.run(ort.InferenceSession(content, runtime.options(1, library)), feed)
+
+
+def op_types(proto):
+    return [node.op_type for node in proto.graph.node]
+
+
+def saved(proto, path, **options):
+    onnx.save(proto, path, **options)
+    return path
+
+
+def command(capsys, *arguments):
+    """The exit status, standard output and standard error of `onnx-act`."""
+    capsys.readouterr()
+    with pytest.raises(SystemExit) as stop:
+        main([str(argument) for argument in arguments])
+    return (stop.value.code, *capsys.readouterr())
+
+
+def assert_passed(checks):
+    checks = list(checks)
+    assert checks
+    assert [check.describe() for check in checks if check.status != "pass"] == []

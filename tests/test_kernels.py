@@ -1,0 +1,146 @@
+"""The contract's accuracy table and the known hard cases, on this machine's kernels."""
+
+import warnings
+
+import numpy as np
+import onnx
+import pytest
+from helpers import assert_passed
+
+import onnx_act as oa
+from onnx_act.accuracy import judge
+from onnx_act.catalogue import FLOAT_TYPES, entries
+from onnx_act.models import sites
+from onnx_act.models.loading import open_model
+from onnx_act.models.scope import Scope
+from onnx_act.validation import builtin
+from onnx_act.validation.cases import mixed_signs, parameter_sets, sloped_tensors
+from onnx_act.validation.suite import call
+
+inf, nan = np.inf, np.nan
+each_entry = pytest.mark.parametrize("entry", entries(), ids=lambda entry: entry.name)
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+@each_entry
+def test_accuracy_at_every_length_unaligned_and_in_place(entry):
+    assert_passed(builtin.check_kernels([entry]))
+
+
+@pytest.fixture
+def threads():
+    before = oa.get_num_threads()
+    yield oa.set_num_threads
+    oa.set_num_threads(before)
+
+
+@each_entry
+def test_bits_do_not_depend_on_the_thread_count(entry, threads):
+    random, params = np.random.default_rng(0), parameter_sets(entry)[0]
+    for shape in [(1, 1, 300_007), (3, 37, 3001), (9001, 37, 1), (2, 150_001, 1), (700, 90, 5)][: 5 if entry.activation.has_slope else 1]:
+        tensors = {name: tensor for name, tensor in sloped_tensors(entry, shape, random).items() if name in entry.inputs}
+        runs = []
+        for count in (1, 2, 7):
+            threads(count)
+            runs.append(call(entry, tensors, params))
+        assert len({b"".join(output.tobytes() for output in outputs) for outputs in runs}) == 1
+        assert judge(entry, tensors, params, runs[0]).ok
+
+
+@pytest.mark.parametrize("entry", entries(["prelu", "elu"], dtypes=("float32", "bfloat16", "uint8")), ids=lambda entry: entry.name)
+@pytest.mark.parametrize("offset", [0, 3])
+def test_streamed_outputs_equal_those_written_in_place(entry, offset):
+    shape = (1, 4, (17 << 18) // np.dtype(entry.dtype).itemsize)
+    sample = mixed_signs((100_003,), entry.dtype, np.random.default_rng(0))
+    tensors = {name: f32([0.1], [2], [-1], [0]) if name == "slope" else np.resize(sample, shape) for name in entry.inputs}
+    out = np.empty(tensors["x"].size + offset, entry.dtype)[offset:].reshape(shape)
+    streamed = call(entry, tensors, parameter_sets(entry)[0], out)
+    in_place = call(entry, tensors, parameter_sets(entry)[0], tensors["x"])
+    assert [output.tobytes() for output in streamed] == [output.tobytes() for output in in_place]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("shape", [(1, 1, 3_000_000), (1_500_000, 2, 1), (30_000, 2, 50)])
+def test_a_long_sum_of_equal_terms_keeps_its_bound(dtype, shape):
+    (entry,) = entries(["prelu"], ["backward"], [dtype])
+    x = np.full(shape, -0.1, dtype)
+    exact = np.longdouble(x.flat[0]) ** 2 * (x.size // shape[1])
+    dslope = call(entry, {"dy": x, "x": x, "slope": np.ones((shape[1], 1), dtype)}, {})[1]
+    assert np.abs(dslope / exact - 1).max() < {"float32": 1e-7, "float64": 1e-15}[dtype]
+
+
+@pytest.mark.parametrize("library", [oa, oa.reference], ids=["kernels", "reference"])
+@pytest.mark.parametrize(
+    ("name", "arguments", "expected"),
+    [
+        ("elu", [f32(-1e-8, nan, -0.0)], [-1e-8, nan, -0.0]),
+        ("selu", [f32(-1e-8, nan)], [-1.758099e-8, nan]),
+        ("relu", [f32(nan, -inf, inf)], [nan, 0, inf]),
+        ("prelu", [f32(1), inf], [1]),
+        ("prelu", [f32(inf, -inf), 0.25], [inf, -inf]),
+        ("elu_backward", [f32(1, 1, 1, 1), f32(100, -20, 0, nan)], [1, 2.0611537e-9, 1, nan]),
+        ("relu_backward", [f32(1, 1, inf, 1), f32(-1, 2, 0, nan)], [0, 1, 0, 0]),
+        ("leaky_relu_backward", [f32(1), f32(-1), -2], [-2]),
+        ("selu", [f32(-1), -2, 3], [3.792723]),
+        ("leaky_relu", [f32(-1, 1), 2], [-2, 1]),
+        ("prelu", [-np.ones((1, 2, 2), "f4"), [2, 3]], [[[-2, -3], [-2, -3]]]),
+        ("prelu", [-np.ones((1, 2, 2), "f4"), [2, 3], 1], [[[-2, -2], [-3, -3]]]),
+    ],
+)
+def test_known_hard_cases(library, name, arguments, expected):
+    np.testing.assert_allclose(getattr(library, name)(*arguments), expected, rtol=3e-7)
+
+
+@pytest.mark.parametrize("dtype", FLOAT_TYPES)
+def test_infinities_in_the_slope_gradient(dtype):
+    dy = np.ones(2, dtype)
+    assert oa.prelu_backward(dy, np.array([-1, inf], dtype), 0.5)[1] == -1
+    assert oa.prelu_backward(dy, np.array([-1, -inf], dtype), 0.5)[1] == -inf
+
+
+def test_a_quantised_tie_gets_the_same_code_at_every_length():
+    codes = np.array([123, 113, 103, 93], np.uint8)  # 0.1·x falls halfway between two codes
+    expected = oa.reference.quantized("leaky_relu", codes, 1, 128, 1, 128, alpha=0.1)
+    for length in range(1, 140):
+        assert np.array_equal(oa.quantized("leaky_relu", np.resize(codes, length), 1, 128, 1, 128), np.resize(expected, length))
+
+
+@pytest.mark.parametrize("entry", entries(dtypes=("int8", "uint8")), ids=lambda entry: entry.name)
+def test_all_256_codes_in_every_channel_at_random_scales(entry):
+    random, lowest = np.random.default_rng(1), np.iinfo(entry.dtype).min
+    codes = np.arange(256, dtype=np.uint8).view(entry.dtype)
+    for trial in range(100):
+        x = np.broadcast_to(codes[:, None], (256, 19)).copy("CF"[trial % 2])
+        tensors = {"x": x} | ({"slope": random.normal(0, 1, 19).astype("f4")} if entry.activation.has_slope else {})
+        scales, zeros = np.exp(random.uniform(-6, 0, 2)), random.integers(lowest, lowest + 256, 2)
+        params = dict(zip(entry.params, (scales[0], zeros[0], scales[1], zeros[1], 1.3, 0.9), strict=False))
+        assert judge(entry, tensors, params, call(entry, tensors, params)).ok
+
+
+def test_the_official_onnx_node_cases():
+    from onnx.backend.test.case import node
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for name in ("relu", "leakyrelu", "prelu", "elu", "selu"):
+            __import__(f"{node.__name__}.{name}")
+    found = [case for case in node._NodeTestCases if len(case.model.graph.node) == 1 and case.model.graph.node[0].op_type in sites.STANDARD]
+    assert len(found) >= 12
+    for case in found:
+        (site,) = sites.find(Scope.of(open_model(case.model)))
+        for inputs, (expected,) in case.data_sets:
+            (actual,) = call(site.entry, dict(zip(site.entry.inputs, inputs, strict=True)), site.params)
+            np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=3e-7, err_msg=case.name)
+
+
+def test_the_opset_6_cases(test_data):
+    folders = sorted(test_data.glob("onnx-opset6-cases/*/test_*"))
+    assert folders
+    for folder in folders:
+        x, y = (onnx.numpy_helper.to_array(onnx.load_tensor(next(folder.rglob(f"{side}_0.pb")))) for side in ("input", "output"))
+        session = oa.InferenceSession(folder / "model.onnx")
+        np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: x})[0], y, rtol=1e-5, atol=3e-7)
+        assert oa.validate(folder / "model.onnx", inputs=folder).ok, folder
