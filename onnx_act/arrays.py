@@ -83,7 +83,10 @@ class NumPy(Library):
             return array.sum(axes, np.longdouble if self.xp is np else float, keepdims=True).astype(float)
 
     def launch(self, entry: Entry, arrays: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
-        native.kernel(entry)(*arrays, *sizes, threads, 0, *params)
+        kernel, settings = native.kernel(entry), (*sizes, threads, 0, *params)
+        # It declines a subclass, or an equal type that is another object. An address is slower to get.
+        if type(arrays[0]) is not np.ndarray or not kernel(*arrays, *settings):
+            kernel(*(None if array is None else array.ctypes.data for array in arrays), *settings)
 
     def overlaps(self, a: Array, b: Array) -> bool:
         return bool(self.xp.shares_memory(a, b))

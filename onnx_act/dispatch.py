@@ -4,12 +4,13 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from numpy import empty, may_share_memory, ndarray
+import numpy as np
+from numpy import empty_like, ndarray
 
 from onnx_act_kernels.dtypes import FLOAT_TYPES, QUANTIZED_TYPES
 from onnx_act_kernels.errors import InputTypeError
 
-from . import arrays, layouts, native
+from . import arrays, layouts, native, slopes
 from .arrays import NUMPY
 from .catalogue import Activation, Entry
 
@@ -20,32 +21,26 @@ class Operation:
     def __init__(self, activation: Activation, direction: str, quantized: bool = False) -> None:
         self.name, self.backward, self.has_slope = activation.name, direction == "backward", activation.has_slope
         self.entries = {name: Entry(activation, direction, name) for name in (QUANTIZED_TYPES if quantized else FLOAT_TYPES)}
-        self._seen: dict[Any, tuple[Entry, Callable[..., None]]] = {}
+        self._seen: dict[Any, tuple[Callable[..., bool], np.dtype]] = {}
 
     def run(self, x: Any, dy: Any, out: Any, params: tuple = (), slope: Any = None, axis: int | None = None) -> Any:
-        # Contiguous arrays of a type that has been seen need nothing more than these checks.
-        if (
-            type(x) is ndarray
-            and (seen := self._seen.get(x.dtype))
-            and x.flags.carray
-            and (not self.backward or _is_twin(dy, x))
-            and (out is None or (_is_twin(out, x) and _is_or_is_apart(out, x) and _is_or_is_apart(out, dy)))
-        ):
-            out = empty(x.shape, x.dtype) if out is None else out
-            if self.has_slope:
-                return layouts.run_dense(NUMPY, seen[0], x, dy, out, params, NUMPY.slope(slope, x), axis)
+        # The kernel takes contiguous arrays of a type that has been seen as they are, and declines any others.
+        if type(x) is ndarray and (seen := self._seen.get(x.dtype)) and (dy is not None or not self.backward):
+            result = empty_like(x) if out is None else out
             try:
-                seen[1](x, dy, None, out, None, 1, 1, x.size, arrays.threads, 0, *params)
+                if not self.has_slope:
+                    if seen[0](x, dy, None, result, None, 1, 1, x.size, arrays.threads, 0, *params):
+                        return result
+                elif outputs := _run_sloped(seen, x, dy, result, params, slope, axis):
+                    return outputs if self.backward else result
             except TypeError:
-                layouts.real_numbers(params)
-                raise
-            return out
+                pass  # the long way names the cause
         library = library_of(x)
         x = library.array("x", x)
         entry = self.entry(library.dtype(x))
         result = layouts.run(library, entry, x, dy, out, params, slope, axis)
         if library is NUMPY:
-            self._seen[x.dtype] = (entry, native.kernel(entry))
+            self._seen[x.dtype] = (native.kernel(entry), np.dtype(entry.computing))
         return result
 
     def entry(self, dtype: str) -> Entry:
@@ -67,9 +62,13 @@ def library_of(x: Any) -> layouts.Library:
     return NUMPY
 
 
-def _is_twin(array: Any, x: ndarray) -> bool:
-    return type(array) is ndarray and array.dtype is x.dtype and array.shape == x.shape and array.flags.carray
-
-
-def _is_or_is_apart(out: ndarray, source: ndarray | None) -> bool:
-    return source is None or out is source or not may_share_memory(out, source)
+def _run_sloped(seen: tuple, x: ndarray, dy: Any, out: Any, params: tuple, slope: Any, axis: int | None) -> tuple | None:
+    kernel, computing = seen
+    if type(slope) is not ndarray or not (slope.dtype is computing or (slope.dtype is x.dtype and x.itemsize == 2)):
+        return None
+    sizes, expanded = slopes.plan(slope.shape, x.shape, axis)[1]
+    values = slope if slope.dtype is computing else slope.astype(computing)
+    dslope = None if dy is None else empty_like(values)
+    if expanded or not kernel(x, dy, values, out, dslope, *sizes, arrays.threads, 0, *params):
+        return None
+    return out, dslope if dslope is None or values is slope else NUMPY.convert(dslope, slope.dtype)

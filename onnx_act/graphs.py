@@ -40,7 +40,7 @@ def PRelu(x, slope):
 
 @define
 def SumToShape(terms, slope):
-    """A primitive for the kernels, which sum in the same pass."""
+    """A primitive for the kernels, which sum in the same pass. The terms must be a product."""
     padding = op.Expand(op.Constant(value_ints=[1]), op.Shape(op.Shape(terms)) - op.Shape(op.Shape(slope)))
     broadcast = op.Concat(padding, op.Shape(slope), axis=0) == 1
     axes = op.Reshape(op.NonZero(broadcast), op.Constant(value_ints=[-1]))
@@ -50,7 +50,8 @@ def SumToShape(terms, slope):
 
 @define
 def PReluBackward(dy, x, slope):
-    return LeakyReluBackward(dy, x, slope), SumToShape(op.Where(x > 0.0, 0.0, dy * x), slope)
+    terms = op.Where(x > 0.0, 0.0, dy) * op.Where(x > 0.0, 0.0, x)
+    return LeakyReluBackward(dy, x, slope), SumToShape(terms, slope)
 
 
 @define

@@ -17,7 +17,7 @@ def get_library_path() -> str:
 
 
 @cache
-def kernel(entry: Entry) -> Callable[..., None]:
+def kernel(entry: Entry) -> Callable[..., bool]:
     return _host_library()(entry.name)
 
 
@@ -33,7 +33,7 @@ def cached_build(label: str, settings: object, sources: Iterable[Path], build: C
 
 
 @cache
-def _host_library() -> Callable[[str], Callable[..., None]]:
+def _host_library() -> Callable[[str], Callable[..., bool]]:
     from onnx_act_kernels.host import HostLibrary
 
     return HostLibrary(library_path("onnx_act_python")).kernel

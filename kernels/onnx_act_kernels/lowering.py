@@ -6,7 +6,7 @@ from tvm import tirx
 from tvm.tirx.script import builder as T
 
 from . import elementary
-from .dtypes import DTYPES, DType
+from .dtypes import DType
 from .formula import Formula, Step
 from .tir import Expr, bits, cast, element_type, like, view
 
@@ -23,23 +23,16 @@ OPERATORS: dict[str, Callable[..., Expr]] = {
 FUNCTIONS = {"Exp": elementary.exp, "Expm1": elementary.expm1}
 
 
-def evaluate(formula: Formula, output: str, inputs: dict[str, Expr], dtype: DType) -> Expr:
-    """Emit the steps that lead to `output`, accurately enough for `dtype`.
-
-    The inputs have one type: a float type, or raw bits if the formula only selects.
-    """
-    values = dict(inputs)
-    template = inputs["dy" if "dy" in inputs else "x"]
+def evaluate(formula: Formula, output: str, known: dict[str, Expr], dtype: DType) -> Expr:
+    """Emit the steps that lead to `output`, accurately enough for `dtype`. `known` may hold any step's value."""
+    values = dict(known)
+    template = known["dy" if "dy" in known else "x"]
 
     def lower(step: Step) -> Expr:
         if step.op == "Constant":
-            return like(template, step.constant if step.constant else 0)
+            return like(template, step.constant)
         arguments = [value_of(name) for name in step.inputs]
-        if step.op in FUNCTIONS:
-            return FUNCTIONS[step.op](arguments[0], dtype.name)
-        if formula.is_sign_test(step):
-            return sign_test(step.op, arguments[0], dtype)
-        return OPERATORS[step.op](*arguments)
+        return FUNCTIONS[step.op](arguments[0], dtype.name) if step.op in FUNCTIONS else OPERATORS[step.op](*arguments)
 
     def value_of(name: str) -> Expr:
         if name not in values:
@@ -53,17 +46,18 @@ def evaluate(formula: Formula, output: str, inputs: dict[str, Expr], dtype: DTyp
     return value_of(output)
 
 
-def summand(formula: Formula, inputs: dict[str, Expr]) -> Expr:
-    """In float64, where products of narrower types are exact."""
-    assert formula.summand
-    wide = {name: cast("float64", value) for name, value in inputs.items()}
-    return evaluate(formula, formula.summand, wide, DTYPES["float64"])
+def summand(formula: Formula, known: dict[str, Expr], dtype: DType) -> Expr:
+    """A product, in float64, where that of narrower types can neither round nor leave the range."""
+    product = formula.step(formula.summand or "")
+    assert product is not None and product.op == "Mul"
+    factors = [evaluate(formula, name, known, dtype) for name in product.inputs]
+    exact_in = "float32" if dtype.name == "float16" else "float64"
+    return T.Bind(cast("float64", tirx.Mul(*(cast(exact_in, factor) for factor in factors))))
 
 
-def sign_test(op: str, value: Expr, dtype: DType) -> Expr:
-    """`value < 0` or `value > 0`, for a float or for its bits."""
-    if element_type(value).startswith("float"):
-        return OPERATORS[op](value, like(value, 0))
-    # The patterns of one sign, without zero and NaN, are one range of integers.
-    first = 1 + (1 << 8 * dtype.size - 1 if op == "Less" else 0)
-    return tirx.LT(tirx.Sub(value, like(value, first)), like(value, dtype.infinity_bits))
+def sign_test(op: str, stored: Expr, dtype: DType) -> Expr:
+    """`x < 0` or `x > 0` from x's bits: the patterns of one sign, without zero and NaN, are one range of integers."""
+    width = 8 * dtype.size
+    signed, zero = view(f"int{width}", stored), -(1 << width - 1) if op == "Less" else 0
+    # LLVM makes one comparison of these. Written as one it would wrap around, which TVM declares to be undefined.
+    return tirx.And(tirx.GT(signed, like(signed, zero)), tirx.LE(signed, like(signed, zero + dtype.infinity_bits)))

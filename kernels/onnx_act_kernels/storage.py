@@ -4,7 +4,7 @@ from tvm import tirx
 from tvm.tirx.script import builder as T
 
 from .dtypes import DType
-from .tir import Expr, bits, cast, like, view
+from .tir import Expr, bits, cast, join, lane_count, like, pick, pieces, view
 
 
 def stored_type(dtype: DType) -> str:
@@ -22,13 +22,26 @@ def decode(stored: Expr, dtype: DType, converts_half: bool) -> Expr:
 
 
 def encode(value: Expr, dtype: DType, converts_half: bool) -> Expr:
-    """Round to nearest, ties to even."""
-    if dtype.name == "bfloat16":
-        # A NaN here came from a bfloat16 or is the default one, so its low bits are zero and cannot carry.
-        return cast("uint16", _drop_bits(bits(value), 16))
+    """Round to nearest, ties to even. bfloat16 has `encode_pairs`."""
     if dtype.name == "float16":
         return view("uint16", cast("float16", value)) if converts_half else cast("uint16", _narrow_to_half(value))
     return value
+
+
+def decode_pairs(stored: Expr) -> Expr:
+    """bfloat16 as its even lanes and then its odd ones, an order that takes no shuffles."""
+    words = T.Bind(view("uint32", stored))
+    return view("float32", join([words << like(words, 16), words & like(words, 0xFFFF0000)]))
+
+
+def encode_pairs(value: Expr) -> Expr:
+    """A NaN here came from a bfloat16 or is the default one, so its low bits are zero and cannot carry."""
+    even, odd = (_drop_bits(half, 16) for half in pieces(T.Bind(bits(value)), lane_count(value) // 2))
+    return view("uint16", even | odd << like(odd, 16))
+
+
+def in_pair_order(value: Expr) -> Expr:
+    return pick(value, [*range(0, lane_count(value), 2), *range(1, lane_count(value), 2)])
 
 
 def dequantize(codes: Expr, scale: Expr, zero_point: Expr, dtype: DType) -> Expr:
@@ -65,7 +78,7 @@ def _widen_half(half: Expr) -> Expr:
 def _narrow_to_half(value: Expr) -> Expr:
     word = T.Bind(bits(value))
     magnitude = T.Bind(word & like(word, 0x7FFFFFFF))
-    normal = tirx.Min(_drop_bits(magnitude - like(word, 112 << 23), 13), like(word, 0x7C00))
+    normal = tirx.Min(_drop_bits(tirx.Max(magnitude, like(word, 112 << 23)) - like(word, 112 << 23), 13), like(word, 0x7C00))
     # Beside 0.5, float32's spacing is that of float16's subnormals, so the addition does the rounding.
     subnormal = bits(tirx.Add(view("float32", magnitude), like(value, 0.5))) - like(word, 126 << 23)
     number = tirx.Select(magnitude < like(word, 113 << 23), subnormal, normal)

@@ -30,6 +30,8 @@ class Target:
     """Vectors in flight per loop pass for formulas with a polynomial. From tools/tune_schedules.py."""
     light_unroll: int = 4
     """The same for the others."""
+    prefetch_bytes: int = 0
+    """How far ahead of the loop to ask for its inputs."""
     system: str = "linux"
     converts_half: bool = True
     fused_multiply_add: bool = True
@@ -71,7 +73,7 @@ _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 TARGETS = {target.name: target for target in (
     Target("x86-64-v2", "x86_64", "x86-64-v2", _V2, 16, 4, converts_half=False, fused_multiply_add=False,
            byte_shuffle=_pshufb("ssse3.pshuf.b.128")),
-    Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 4, byte_shuffle=_pshufb("avx2.pshuf.b")),
+    Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 4, prefetch_bytes=1536, byte_shuffle=_pshufb("avx2.pshuf.b")),
     Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 4, byte_shuffle=_pshufb("avx512.pshuf.b.512")),
     Target("aarch64", "aarch64", "generic", ("neon",), 16, 4, byte_shuffle=ByteShuffle("llvm.aarch64.neon.tbl4", 4)),
     Target("armv7", "arm", "generic", ("neon", "vfp4", "fp16"), 16, 2, flushes_subnormals=True,

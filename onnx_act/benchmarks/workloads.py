@@ -15,7 +15,16 @@ from ..catalogue import Entry
 from ..validation.cases import mixed_signs, parameter_sets
 
 SHAPES = {"100K": (1, 32, 56, 56), "1M": (5, 64, 56, 56), "32M": (160, 64, 56, 56)}
+PAGE = 4096
 CHECKED_ELEMENTS = 1 << 18
+
+
+def placed(shape: tuple[int, ...], dtype: str, role: str, shift: int = 0) -> np.ndarray:
+    """On a cache line, each role at its own place in a page: some chance placements slow even a copy tenfold."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    block = np.empty(size + 2 * PAGE, np.uint8)
+    start = -block.ctypes.data % PAGE + {"x": 2048, "dy": 1024, "out": 0}[role] + shift
+    return block[start : start + size].view(dtype).reshape(shape)
 
 
 @dataclass
@@ -30,14 +39,17 @@ class Workload:
         random = np.random.default_rng(0)
         # A prime period: too long for a branch predictor, and quick to make at any size.
         sample = partial(mixed_signs, (min(int(np.prod(shape)), 1_000_003),), entry.dtype, random)
-        tensors = {name: np.resize(sample(), shape) for name in entry.inputs if name != "slope"}
+        tensors = {name: placed(shape, entry.dtype, name) for name in entry.inputs if name != "slope"}
+        for tensor in tensors.values():
+            tensor[...] = np.resize(sample(), shape)
         if entry.activation.has_slope:
             slope = random.uniform(0.05, 0.5, (shape[1],) + (1,) * (len(shape) - 2))
             tensors["slope"] = slope.astype(entry.computing if entry.quantized else entry.dtype)
         return cls(entry, tensors, parameter_sets(entry)[0])
 
     def empty(self) -> np.ndarray:
-        return np.empty_like(self.tensors["x"])
+        x = self.tensors["x"]
+        return placed(x.shape, self.entry.dtype, "out") if x.flags.c_contiguous else np.empty_like(x)
 
     def call(self, tensors: dict[str, Any], out: Any) -> Callable[[], Any]:
         """The public function that a user would call, on these tensors or on copies of them elsewhere."""

@@ -27,6 +27,7 @@ from ..validation.suite import call
 FORMAT = {"format": "onnx-act inspection", "version": 1}
 SATURATED_BELOW = -3.0
 """There exp(x), and so the gradient, is under 5% of its value at zero."""
+OTHER, EXPANDED = -1, -2
 BINS, SAMPLES, PROFILED_RUNS = 40, 1 << 14, 7
 
 
@@ -39,7 +40,7 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
     # The profile goes by names, and escapes none. ONNX Runtime passes a name on to the nodes that it derives.
     owners = {id(node): number for number, observer in enumerate(observers) for node in observer.site.nodes}
     for at, node in enumerate(node for scope in root.walk() for node in scope.nodes):
-        node.name = f"onnx-act#{owners.get(id(node), -1)}#{at}"
+        node.name = f"onnx-act#{owners.get(id(node), OTHER)}#{at}"
     node_seconds = _profile(root.model, feeds[0])
     taps, threads = Taps(root), arrays.get_num_threads()
     for observer in observers:
@@ -51,11 +52,11 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
         arrays.set_num_threads(threads)
 
     total, rows = sum(node_seconds.values()) or 1, []
+    # Lacking a kernel for a type, ONNX Runtime expands a node into nameless ones. Such nodes share that time by size.
+    expanded = {at: o.count for at, o in enumerate(observers) if at not in node_seconds and o.site.entry.dtype != "float32"}
+    expanded_size = sum(expanded.values()) or 1
     for number, observer in enumerate(observers):
-        # A node that ONNX Runtime expands into others loses its name, so those share their time by size.
-        op_type = observer.site.entry.activation.op_type
-        alike = sum(o.count for at, o in enumerate(observers) if at not in node_seconds and o.site.entry.activation.op_type == op_type)
-        stock = node_seconds.get(number, node_seconds.get(op_type, 0) * observer.count / max(alike, 1))
+        stock = node_seconds.get(number, node_seconds.get(EXPANDED, 0) * expanded.get(number, 0) / expanded_size)
         ours = observer.seconds * observer.visits / len(feeds)
         rows.append(observer.summary() | {"time_share": stock / total, "gain_share": max(stock - ours, 0) / total})
     stock_session = runtime.session(model.proto.SerializeToString(), models.options(1), folder=model.folder)
@@ -63,8 +64,8 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
     return FORMAT | {"model": model.label, "generated_inputs": inputs is None, "seconds": seconds, "activations": rows}
 
 
-def _profile(model: Model, feed: Feed) -> dict[int | str, float]:
-    """Seconds per run by site number, by the operator that was expanded, or under −1. A fused activation has none."""
+def _profile(model: Model, feed: Feed) -> dict[int, float]:
+    """Seconds per run by site number. A fused activation has none."""
     with tempfile.TemporaryDirectory() as folder:
         settings = runtime.options(threads=1)
         settings.enable_profiling, settings.profile_file_prefix = True, str(Path(folder, "profile"))
@@ -72,13 +73,13 @@ def _profile(model: Model, feed: Feed) -> dict[int | str, float]:
         for _ in range(PROFILED_RUNS):
             runtime.run(session, feed)
         events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
-    runs: list[dict[int | str, float]] = [defaultdict(float)]
+    runs: list[dict[int, float]] = [defaultdict(float)]
     for event in events:
         if event["name"] == "model_run":
             runs.append(defaultdict(float))
         elif event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in ("If", "Loop", "Scan"):
-            owner = re.search(r"onnx-act#(\d+)#|_inlfunc_([A-Za-z]+)", event["name"])
-            runs[-1][-1 if not owner else owner[2] or int(owner[1])] += event["dur"] / 1e6
+            owner = re.search(r"onnx-act#(\d+)#|^(Less|Mul|Where|Exp|Sub|Greater)_\d+_", event["name"])
+            runs[-1][OTHER if not owner else EXPANDED if owner[2] else int(owner[1])] += event["dur"] / 1e6
     return {key: statistics.median(run[key] for run in runs[:-1] or runs) for key in list(runs[0])}
 
 

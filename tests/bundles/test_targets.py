@@ -77,8 +77,8 @@ def test_the_kernels_need_no_library(name, whole_bundle):
     need("llvm-nm")
     listing = subprocess.run(["llvm-nm", "-u", whole_bundle(name).folder / cpu.ARCHIVE], capture_output=True, text=True, check=True)
     needed = {symbol for symbol in re.findall(r" U (\S+)", listing.stdout) if not symbol.startswith("onnx_act_tvm_")}
-    # The linker's own symbols, the compiler's integer helpers on 32-bit Arm, and the feature query's one call.
-    assert all(re.match(r"_GLOBAL_OFFSET|__(stack_pointer|indirect_function|memory_base|table_base|aeabi_)|getauxval", s) for s in needed), needed
+    # The linker's own symbols, the compiler's integer helpers on 32-bit Arm, the feature query, and struct copies.
+    assert all(re.match(r"_GLOBAL_OFFSET|__(stack_pointer|indirect_function|memory_base|table_base|aeabi_)|getauxval|memcpy", s) for s in needed), needed
 
 
 def test_the_float32_forward_kernels_add_under_16_kb_on_aarch64(whole_bundle, tmp_path):

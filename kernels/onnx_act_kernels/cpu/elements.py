@@ -1,75 +1,87 @@
 """What a CPU kernel does to one vector of stored elements."""
 
+from collections.abc import Callable
 from typing import Any
 
+from tvm import tirx
 from tvm.tirx.script import builder as T
 
 from .. import storage
 from ..dtypes import DTYPES
 from ..formula import Kernel
 from ..lowering import evaluate, sign_test, summand
-from ..tir import Expr, bits, cast, lane_count, ramp, splat, view
+from ..tir import Expr, cast, lane_count, ramp, splat
 from .machine import Machine
+
+Values = dict[str, Expr]
+"""The stored x and dy, the slope, and any step's value that is already known."""
 
 
 class Elements:
     def __init__(self, kernel: Kernel, machine: Machine, params: Any) -> None:
-        self.kernel, self.machine = kernel, machine
-        self.formula, self.dtype, target = kernel.formula, kernel.dtype, machine.target
-        self.scalars = {name: T.Bind(cast(self.dtype.computing, params[at])) for at, name in enumerate(kernel.params)}
-        avoids_floats = self.dtype.size == 2 or (self.dtype.size == 4 and target.flushes_subnormals)
-        self.on_bits = avoids_floats and self.formula.only_selects
-        self.table = self._tabulate() if self.dtype.quantized and "slope" not in self.formula.tensors else None
-        unconverted = self.on_bits or self.table is not None
-        self.lanes = target.vector_bytes // (self.dtype if unconverted else DTYPES[self.dtype.computing]).size
-        self.unroll = target.unroll_for(self.formula.transcendental, self.table is not None or bool(self.formula.summand))
+        self.machine, self.target = machine, machine.target
+        self.formula, self.dtype = formula, dtype = kernel.formula, kernel.dtype
+        self.scalars = {name: T.Bind(cast(dtype.computing, params[at])) for at, name in enumerate(kernel.params)}
+        self.table = self._tabulate() if dtype.quantized and "slope" not in formula.tensors else None
+        unconverted = self.table is not None or formula.only_selects
+        self.lanes = self.target.vector_bytes // (dtype if unconverted else DTYPES[dtype.computing]).size
+        self.unroll = self.target.unroll_for(formula.transcendental, self.table is not None or bool(formula.summand))
 
-    def decode(self, stored: Expr) -> Expr:
-        if self.dtype.quantized and self.table is None:
-            return self._dequantize(stored)
-        if self.on_bits or self.table is not None:
-            return T.Bind(bits(stored))
-        return T.Bind(storage.decode(stored, self.dtype, self.machine.target.converts_half))
-
-    def result(self, inputs: dict[str, Expr], lanes: int) -> Expr:
-        """The elements to store, from decoded inputs."""
+    def result(self, given: Values, lanes: int) -> Expr:
+        """The elements to store."""
         if self.table is not None:
-            return self.machine.look_up(self.table, inputs["x"])
-        value = evaluate(self.formula, self.formula.result, inputs | self._params(lanes), self.dtype)
-        if self.dtype.quantized:
-            return self._quantize(value)
-        if self.on_bits:
-            return view(storage.stored_type(self.dtype), value)
-        return storage.encode(value, self.dtype, self.machine.target.converts_half)
+            return self.machine.look_up(self.table, given["x"])
+        last = self.formula.step(self.formula.result)
+        # Choosing between 16-bit elements as they are stored takes half the instructions, and flushes nothing.
+        narrow = self.dtype.size == 2 or (self.dtype.size == 4 and self.target.flushes_subnormals and self.formula.only_selects)
+        if narrow and last and last.op == "Where" and {"x", "dy"} & set(last.inputs):
+            tests = self._sign_tests(given["x"]) if "x" in given else given
+            if last.inputs[0] in tests:
+                return tirx.Select(tests[last.inputs[0]], *(self._stored(name, given, lanes) for name in last.inputs[1:]))
+        return self._stored(self.formula.result, given, lanes)
 
-    def summand(self, inputs: dict[str, Expr], lanes: int) -> Expr:
-        return summand(self.formula, inputs | self._params(lanes))
+    def summand(self, given: Values, lanes: int) -> Expr:
+        # Left to itself, LLVM would move float16 comparisons before the conversion, and back.
+        tests = self._sign_tests(given["x"]) if self.dtype.name == "float16" else {}
+        return summand(self.formula, self._decoded(given, lanes) | tests, self.dtype)
 
-    def is_positive(self, x: Expr) -> Expr:
-        return sign_test("Greater", x, self.dtype)
+    def _sign_tests(self, x: Expr) -> Values:
+        tests = (step for step in self.formula.steps if self.formula.is_sign_test(step) and step.inputs[0] == "x")
+        return {step.output: sign_test(step.op, x, self.dtype) for step in tests}
 
-    def _params(self, lanes: int) -> dict[str, Expr]:
-        return {name: splat(self.scalars[name], lanes) for name in self.formula.params}
+    def _stored(self, name: str, given: Values, lanes: int) -> Expr:
+        if name in ("x", "dy"):
+            return given[name]
+        if self.dtype.name == "bfloat16":
+            paired = {key: storage.in_pair_order(value) if key == "slope" else value for key, value in given.items()}
+            return storage.encode_pairs(evaluate(self.formula, name, self._decoded(paired, lanes, storage.decode_pairs), self.dtype))
+        value = evaluate(self.formula, name, self._decoded(given, lanes), self.dtype)
+        return self._quantize(value) if self.dtype.quantized else storage.encode(value, self.dtype, self.target.converts_half)
 
-    def _quantization(self, side: str, value: Expr) -> list[Expr]:
-        return [splat(self.scalars[f"{side}_{part}"], lane_count(value)) for part in ("scale", "zero_point")]
+    def _decoded(self, given: Values, lanes: int, decode: Callable[[Expr], Expr] | None = None) -> Values:
+        """Whatever goes unused here, LLVM drops."""
+        known = given | {name: splat(self.scalars[name], lanes) for name in self.formula.params}
+        for name in sorted(given.keys() & {"x", "dy"}):
+            if self.dtype.quantized:
+                known[name] = storage.dequantize(given[name], *self._quantization("x", lanes), self.dtype)
+            else:
+                known[name] = T.Bind(decode(given[name]) if decode else storage.decode(given[name], self.dtype, self.target.converts_half))
+        return known
 
-    def _dequantize(self, codes: Expr) -> Expr:
-        scale, zero_point = self._quantization("x", codes)
-        return storage.dequantize(codes, scale, zero_point, self.dtype)
+    def _quantization(self, side: str, lanes: int) -> tuple[Expr, Expr]:
+        return splat(self.scalars[f"{side}_scale"], lanes), splat(self.scalars[f"{side}_zero_point"], lanes)
 
     def _quantize(self, value: Expr) -> Expr:
-        scale, zero_point = self._quantization("y", value)
-        return storage.quantize(value, scale, zero_point, self.dtype)
+        return storage.quantize(value, *self._quantization("y", lane_count(value)), self.dtype)
 
     def _tabulate(self) -> Any:
         """All 256 results. They go through float64, so that each is the correctly rounded float32 value's code."""
-        lanes = self.machine.target.vector_bytes // 4
+        lanes = self.target.vector_bytes // 4
         table = T.alloc_buffer((256,), "uint8", scope="local", layout=None)
         with T.serial(0, 256, step=lanes) as first:
-            x = self._dequantize(cast("uint8", ramp(first, lanes)))
-            inputs = {name: T.Bind(cast("float64", value)) for name, value in ({"x": x} | self._params(lanes)).items()}
-            y = cast("float32", evaluate(self.formula, self.formula.result, inputs, DTYPES["float64"]))
+            decoded = self._decoded({"x": cast("uint8", ramp(first, lanes))}, lanes)
+            wide = {name: T.Bind(cast("float64", value)) for name, value in decoded.items()}
+            y = cast("float32", evaluate(self.formula, self.formula.result, wide, DTYPES["float64"]))
             T.buffer_store(table, self._quantize(y), [ramp(first, lanes)])
             self.machine.barrier()
         return table

@@ -8,6 +8,7 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.tirx.script import builder as T
 
 from ..formula import Kernel
+from ..lowering import sign_test
 from ..storage import stored_type
 from ..summation import Sums, fold
 from ..targets import Target
@@ -88,7 +89,7 @@ class _Nest:
                 flags = splat(self.mask[word], MASK_BITS)
                 inputs[test] = tirx.NE(flags & like(flags, 1) << cast("uint32", lane_numbers(MASK_BITS)), like(flags, 0))
             else:
-                T.buffer_store(self.mask, self.machine.pack_bits(self.elements.is_positive(inputs["x"])), [word])
+                T.buffer_store(self.mask, self.machine.pack_bits(sign_test("Greater", inputs["x"], self.kernel.dtype)), [word])
             span.store(self.out, self.zero, self.elements.result(inputs, MASK_BITS))
 
         words = T.Bind(tirx.truncdiv(self.inner, MASK_BITS))
@@ -122,11 +123,12 @@ class _Nest:
         # Moving the start would change the order of a sum with the address, or leave the slope's period.
         aligns = not self.reduces and not period
         stream = self.stream if self.machine.target.streams and lanes * size >= 16 else None
-        Sweep(self.machine, self.out, size, lanes, unroll, aligns, stream).row(base, self.inner, compute)
+        inputs = [buffer for name, buffer in self.tensors.items() if name in self.kernel.formula.tensors]
+        Sweep(self.machine, inputs, self.out, size, lanes, unroll, aligns, stream).row(base, self.inner, compute)
 
     def _load(self, base: Expr, span: Span, names: tuple[str, ...]) -> dict[str, Expr]:
         index = span.index(base)
-        return {name: self.elements.decode(buffer[index]) for name, buffer in self.tensors.items() if name in names}
+        return {name: T.Bind(buffer[index]) for name, buffer in self.tensors.items() if name in names}
 
     def _zeros(self, lanes: int) -> Any:
         buffer = T.alloc_buffer((lanes,), "float64", scope="local", layout=None)

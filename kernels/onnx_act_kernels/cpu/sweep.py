@@ -53,6 +53,7 @@ class Sweep(NamedTuple):
     """
 
     machine: Machine
+    inputs: list[Any]
     out: Any
     item_size: int
     lanes: int
@@ -103,6 +104,8 @@ class Sweep(NamedTuple):
         for first, stop, width in ((start, middle, wide), (middle, end, lanes))[: 1 + (wide > lanes)]:
             with T.serial(first, stop, step=like(base, width)) as offset:
                 span = Span(offset, width)
+                for buffer in self.inputs if width == wide else ():
+                    self.machine.prefetch(buffer, base + offset, wide * self.item_size)
                 store(span, T.Bind(compute(span)))
                 self.machine.barrier()  # also stops LLVM from unrolling further
         store(tail, tail_value)

@@ -107,7 +107,7 @@ class _Thread:
         lanes = [{name: values[lane] for name, values in columns.items()} for lane in range(self.lanes)]
         results = [evaluate(self.formula, self.formula.result, inputs, self.dtype) for inputs in lanes]
         self.tensors["out"].store(window, results)
-        return [summand(self.formula, inputs) for inputs in lanes] if self.formula.summand else []
+        return [summand(self.formula, inputs, self.dtype) for inputs in lanes] if self.formula.summand else []
 
     def _slopes(self, start: Expr) -> list[Expr]:
         channels, inner, slope = (self.given[name] for name in ("channels", "inner", "slope"))

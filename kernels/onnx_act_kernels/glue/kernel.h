@@ -1,4 +1,4 @@
-/* How the TVM kernels are called, and how one job maps onto them. Needs no C library. */
+/* How the TVM kernels are called, and how one job maps onto them. */
 #ifndef OA_KERNEL_H
 #define OA_KERNEL_H
 

@@ -1,0 +1,101 @@
+"""The other libraries that the benchmarks time, each at its best. One that is not installed is left out."""
+
+import importlib.util
+import sys
+from typing import Any
+
+import numpy as np
+
+from onnx_act.benchmarks import kernels
+from onnx_act.benchmarks.kernels import Contender, Peer
+from onnx_act.benchmarks.workloads import Workload
+
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then runs without it
+
+
+def _torch(maker: str) -> Peer:
+    def peer(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
+        import torch
+
+        from onnx_act.benchmarks import torch_peer
+        from onnx_act.torch.tensors import from_numpy, to_numpy
+
+        if work.entry.quantized:
+            return None
+        torch.set_num_threads(threads)
+        call = getattr(torch_peer, maker)(work, {name: from_numpy(t) for name, t in work.tensors.items()}, from_numpy(out))
+        return Contender(call, lambda: to_numpy(call()[0] if work.entry.reduces else call()))
+
+    return peer
+
+
+def openvino_request(model: Any, threads: int) -> Any:
+    import openvino
+
+    core = openvino.Core()
+    # Left to itself it computes in bfloat16 on some processors.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    return core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings).create_infer_request()
+
+
+def _openvino(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
+    import openvino
+
+    kind = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}.get(work.entry.dtype)
+    if work.entry.backward or not kind:
+        return None
+    request = openvino_request(kernels.stock_model(work), threads)
+    x, y = (openvino.Tensor(a.view(f"f{a.itemsize}"), openvino.Shape(a.shape), getattr(openvino.Type, kind)) for a in (work.tensors["x"], out))
+    request.set_input_tensor(x)
+    request.set_output_tensor(y)
+    return Contender(lambda: request.infer(share_outputs=True), lambda: out)
+
+
+def _xnnpack(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
+    """A one-operator LiteRT model, which runs on XNNPACK, in buffers of its own."""
+    import flatbuffers
+    from ai_edge_litert import schema_py_generated as schema
+    from ai_edge_litert.interpreter import Interpreter
+
+    entry, x = work.entry, work.tensors["x"]
+    code = getattr(schema.BuiltinOperator, entry.function.upper(), None)
+    if code is None or entry.dtype not in ("float32", "float16"):
+        return None
+
+    def make(kind: str, **fields: Any) -> Any:
+        made = getattr(schema, f"{kind}T")()
+        vars(made).update(fields)
+        return made
+
+    arrays, element = [x, x, *[work.tensors.get("slope")] * entry.activation.has_slope], getattr(schema.TensorType, entry.dtype.upper())
+    tensors = [make("Tensor", shape=list(a.shape), type=element, buffer=at // 2) for at, a in enumerate(arrays)]  # type: ignore[union-attr]
+    operator = make("Operator", inputs=[0, 2][: len(arrays) - 1], outputs=[1])
+    if entry.function == "leaky_relu":
+        operator.builtinOptionsType = schema.BuiltinOptions.LeakyReluOptions
+        operator.builtinOptions = make("LeakyReluOptions", alpha=work.params["alpha"])
+    model = make(
+        "Model",
+        version=3,
+        operatorCodes=[make("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code)],
+        subgraphs=[make("SubGraph", tensors=tensors, inputs=[0], outputs=[1], operators=[operator])],
+        buffers=[make("Buffer"), *(make("Buffer", data=np.ravel(a).view(np.uint8)) for a in arrays[2:])],  # type: ignore[arg-type]
+    )
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    try:
+        interpreter = Interpreter(model_content=bytes(builder.Output()), num_threads=threads)
+        interpreter.allocate_tensors()
+    except RuntimeError:  # it lacks this operator in this type
+        return None
+    interpreter.set_tensor(0, x)
+    return Contender(interpreter.invoke, lambda: interpreter.get_tensor(1))
+
+
+_ALL: dict[str, tuple[str, Peer]] = {
+    kernels.STOCK: ("onnxruntime", kernels.stock),
+    "PyTorch": ("torch", _torch("eager")),
+    "torch.compile": ("torch", _torch("compiled")),
+    "XNNPACK": ("ai_edge_litert", _xnnpack),
+    "OpenVINO": ("openvino", _openvino),
+}
+PEERS = {name: peer for name, (module, peer) in _ALL.items() if importlib.util.find_spec(module)}
