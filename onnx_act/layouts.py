@@ -1,6 +1,7 @@
 """Brings arrays of any library, shape and strides into the contiguous form that the kernels take."""
 
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import Any
 
 from onnx_act_kernels.errors import InputError, InputTypeError
@@ -77,21 +78,22 @@ def run(library: Library, entry: Entry, x: Array, dy: Array, out: Array, params:
     if out is not None:
         _check_out(library, out, x, dy)
     slope = library.slope(slope, x) if entry.activation.has_slope else None
-    if all(array is None or library.is_dense(array) for array in (x, dy, out)):
+    if library.is_dense(x) and (dy is None or library.is_dense(dy)) and (out is None or library.is_dense(out)):
         out = library.empty(x.shape, entry.dtype, x) if out is None else out
         return run_dense(library, entry, x, dy, out, params, slope, axis)
 
     # In the order of its memory, a transposed or channels-last array is dense.
-    order, given_slope = slopes.memory_order(library.byte_strides(x)), slope
-    back = tuple(map(order.index, range(len(order))))
+    (order, back), given_slope = _memory_order(library.byte_strides(x)), slope
     if slope is not None:
-        slope = library.permute(slope.reshape(slopes.aligned_shape(slope.shape, x.shape, axis)), order)
+        slope = library.permute(slope.reshape(slopes.plan(slope.shape, x.shape, axis)[0]), order)
     x, dy, target = (array if array is None else library.permute(array, order) for array in (x, dy, out))
     scratch = target if target is not None and library.is_dense(target) else library.empty(x.shape, entry.dtype, x)
     if not library.is_dense(x):
-        if out is None:  # the copy can then be worked on in place
+        if any(other is not None and library.may_overlap(other, scratch) for other in (dy, slope)):
+            x = library.convert(x, entry.dtype)
+        else:  # the copy is then worked on in place
             scratch[...] = x
-        x = scratch if out is None else library.convert(x, entry.dtype)
+            x = scratch
     if dy is not None and not library.is_dense(dy):
         dy = library.convert(dy, entry.dtype)
     outputs = run_dense(library, entry, x, dy, scratch, params, slope, None)
@@ -127,6 +129,13 @@ def real_numbers(params: tuple) -> tuple[float, ...]:
     return tuple(map(float, params))
 
 
+@lru_cache(maxsize=1024)
+def _memory_order(strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The axes from the slowest to the fastest, and the permutation back."""
+    order = tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
+    return order, tuple(map(order.index, range(len(order))))
+
+
 def _check_twin(name: str, array: Array, x: Array) -> None:
     if array.dtype != x.dtype:
         raise InputTypeError(f"{name} is {array.dtype}, but x is {x.dtype}")
@@ -141,7 +150,7 @@ def _check_out(library: Library, out: Array, x: Array, dy: Array) -> None:
 
     library.check_writable(out, x)
     _check_twin("out", out, x)
-    if not library.is_dense(out) and 0 in placement(out)[1:] and 0 not in out.shape:
+    if 0 in library.byte_strides(out) and 0 in placement(out)[1:] and 0 not in out.shape:
         raise InputError("out is a broadcast view, so its elements overlap each other")
     for name, source in (("x", x), ("dy", dy)):
         if source is not None and source is not out and library.may_overlap(out, source):

@@ -56,8 +56,3 @@ def plan(slope: Shape, x: Shape, axis: int | None = None) -> tuple[Shape, Layout
 
 def expanded_axes(aligned: Shape, expanded: Shape) -> tuple[int, ...]:
     return tuple(axis for axis, dim in enumerate(aligned) if dim != expanded[axis])
-
-
-def memory_order(strides: Sequence[int]) -> tuple[int, ...]:
-    """The axes from the slowest to the fastest."""
-    return tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))

@@ -18,6 +18,7 @@ from onnx_act_kernels import files
 from onnx_act_kernels.errors import InputError, InputTypeError
 
 Source = str | os.PathLike | bytes | onnx.ModelProto
+CONTROL_FLOW = frozenset(("If", "Loop", "Scan", "SequenceMap"))
 MAX_NESTING = 24
 MAX_NODES = 1_000_000
 """After local functions are expanded."""
@@ -101,7 +102,8 @@ def save(model: Model, path: str | os.PathLike) -> None:
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH]
+    may_have = node.op_type in CONTROL_FLOW or node.domain
+    return [a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH] if may_have else []
 
 
 def bodies(root: Any) -> Iterator[Any]:

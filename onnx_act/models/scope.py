@@ -1,5 +1,6 @@
 """One graph with an index: who makes and reads each value, its type, and whether it is constant."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
@@ -13,7 +14,7 @@ from onnx import helper, numpy_helper
 from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError
 
-from .loading import Model, bodies, reads, subgraphs
+from .loading import CONTROL_FLOW, Model, bodies, reads, subgraphs
 from .tensors import element_name
 
 Node = onnx.NodeProto
@@ -81,6 +82,8 @@ class Scope:
         self.outputs = {value.name for value in graph.output}
         self.initializers = {tensor.name: tensor for tensor in graph.initializer}
         self.values = {value.name: value for value in (*typed.value_info, *typed.output, *typed.input)}
+        self._types: dict[str, Type] = {}
+        self._stale: set[str] = set()
         self.producers = {name: node for node in self.nodes for name in node.output}
         self.consumers: dict[str, list[Node]] = defaultdict(list)
         self.children: list[Scope] = []
@@ -89,7 +92,7 @@ class Scope:
         for node, typed_node in zip(self.nodes, typed.node, strict=True):
             for name in reads(node):
                 self.consumers[name].append(node)
-            if node.op_type in ("If", "Loop", "Scan", "SequenceMap"):
+            if node.op_type in CONTROL_FLOW:
                 self.children += [Scope(model, *pair, self) for pair in zip(subgraphs(node), subgraphs(typed_node), strict=True)]
         self._edits: dict[int, list[Node]] = {}
 
@@ -106,7 +109,7 @@ class Scope:
         if name in self.initializers and name not in self.inputs:
             return Type(element_name(self.initializers[name].data_type), tuple(self.initializers[name].dims))
         if name in self.values:
-            return type_of(self.values[name])
+            return self._types.get(name) or self._types.setdefault(name, type_of(self.values[name]))
         return self.parent.type(name) if self.parent and name not in self.producers else Type()
 
     @cached_property
@@ -153,6 +156,13 @@ class Scope:
         self.initializers[tensor.name] = tensor
         return tensor.name
 
+    def forget_shape(self, name: str) -> None:
+        """For a value whose shape an edit changes."""
+        self._stale.add(name)
+        self._types.pop(name, None)
+        if name in self.values:
+            self.values[name] = helper.make_tensor_value_info(name, self.values[name].type.tensor_type.elem_type, None)
+
     def replace(self, node: Node, nodes: Iterable[Node]) -> None:
         self._edits[id(node)] = list(nodes)
 
@@ -170,16 +180,14 @@ class Scope:
         defined = live | self.inputs | {name for node in kept for name in node.output}
         for values in (self.graph.initializer, self.graph.value_info):
             for at in reversed(range(len(values))):
-                if values[at].name not in defined:
+                if values[at].name not in defined or values[at].name in self._stale:
                     del values[at]
 
     def _read(self, tensor: onnx.TensorProto) -> np.ndarray | None:
         if prod(tensor.dims) > MAX_CONSTANT:
             return None
-        private = onnx.TensorProto()  # reading external data changes the tensor
-        private.CopyFrom(tensor)
-        try:
-            return numpy_helper.to_array(private, str(self.model.folder or ""))
+        try:  # reading external data would change the tensor
+            return numpy_helper.to_array(copy.copy(tensor) if tensor.external_data else tensor, str(self.model.folder or ""))
         except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
             raise InputError(f"{self.model.label}: cannot read the tensor {tensor.name!r}: {error}") from error
 

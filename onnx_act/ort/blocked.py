@@ -5,6 +5,7 @@ moves that exit down past one node, which changes no value; an exit that meets a
 """
 
 import tempfile
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -46,6 +47,11 @@ def block_size() -> int:
         return max(tensor.dims[0] for tensor in onnx.load(settings.optimized_model_filepath).graph.initializer)
 
 
+def _views(padded: int) -> tuple[list[int], list[int]]:
+    """The shapes that give the block an axis of its own, and take it back."""
+    return [0, padded // block_size(), 0, 0, block_size()], [0, padded, 0, 0]
+
+
 def swap_in(scope: Scope, sites: list[Site]) -> None:
     """Replace each site of this scope by our operator, in the blocked layout wherever its input is."""
     _Pass(scope).run({id(site.nodes[-1]): site for site in sites if site.scope is scope})
@@ -55,12 +61,16 @@ class _Pass:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
         self.blocked: dict[str, Blocked] = {}
+        self.extents: dict[str, str] = {}
+        """For a value, an earlier one that has the same batch, height and width, whatever those turn out to be."""
 
     def run(self, sites: dict[int, Site]) -> None:
         renamed: dict[str, str] = {}
         for node in self.scope.nodes:
             if not renamed.keys().isdisjoint(node.input):
                 node.input[:] = [renamed.get(name, name) for name in node.input]
+            if id(node) in sites or self._keeps_extent(node):
+                self.extents[node.output[0]] = self._extent(sites[id(node)].x if id(node) in sites else node.input[0])
             if site := sites.get(id(node)):
                 site.replace_with(self._activation(site) or rewrites.as_custom(site))
             elif node.domain == NCHWC:
@@ -69,14 +79,43 @@ class _Pass:
                     self.blocked[node.output[0]] = Blocked(node.input[0], settings["channels"])
                 elif not settings.get("channels_last") and node.input[0] in self.blocked:
                     renamed[node.output[0]] = self.blocked[node.input[0]].name
+            elif is_standard(node, "Reshape"):
+                self._undo_broadcast(node)
             elif is_standard(node, *FOLLOWERS) and node.input[0] in self.blocked and len(node.output) == 1:
                 if nodes := FOLLOWERS[node.op_type](self, node):
                     self.scope.replace(node, nodes)
 
+    def _extent(self, name: str) -> str:
+        return self.extents.get(name, name)
+
+    def _keeps_extent(self, node: Node) -> bool:
+        if node.domain != NCHWC:
+            return is_standard(node, "Relu", "BatchNormalization")
+        settings = attributes(node)
+        if node.op_type != "Conv":
+            return node.op_type.startswith("Reorder") and not settings.get("channels_last")
+        kernel, pads = (self.scope.type(node.input[1]).shape or ())[2:], settings.get("pads", [0] * 4)
+        plain = settings.get("auto_pad", b"NOTSET") == b"NOTSET" and {*settings.get("strides", ()), *settings.get("dilations", ())} <= {1}
+        return plain and kernel == (pads[0] + pads[2] + 1, pads[1] + pads[3] + 1)
+
+    def _undo_broadcast(self, last: Node) -> None:
+        """Past an activation ONNX Runtime loses track of dynamic sizes, and adds through a five-dimensional view."""
+        add = self.scope.producers.get(last.input[0])
+        views = [self.scope.producers.get(name) for name in add.input] if add and is_standard(add, "Add") else []
+        targets = [view.input[1] for view in views if view and is_standard(view, "Reshape")]
+        if len(targets) == 2 and targets[0] == targets[1] and self.scope.sole_consumer(last.input[0]):
+            split, merge = self.scope.constant(targets[0]), self.scope.constant(last.input[1])
+            names = [view.input[0] for view in views if view]
+            ours = split is not None and merge is not None and (split.tolist(), merge.tolist()) == _views(int(merge[-3:][0]))
+            if ours and self._extent(names[0]) == self._extent(names[1]) and (conv := self._into_convolution(names, add.input)):  # type: ignore[union-attr]
+                conv.output[0] = last.output[0]
+                self.extents[last.output[0]] = self._extent(names[0])
+                self.scope.replace(last, [conv])
+
     def _leaving(self, nodes: Nodes, planar: str, channels: int) -> Nodes:
         """The last node's output becomes blocked. The exit after it is dropped if nothing needs it."""
         name = nodes[-1].output[0] = self.scope.fresh(f"{planar}_blocked")
-        self.blocked[planar] = Blocked(name, channels)
+        self.blocked[planar], self.extents[name] = Blocked(name, channels), self._extent(planar)
         return [*nodes, helper.make_node("ReorderOutput", [name], [planar], domain=NCHWC, channels=channels)]
 
     def _activation(self, site: Site) -> Nodes | None:
@@ -115,25 +154,24 @@ class _Pass:
             return None
         names, (channels, padded) = [operand.name for operand in operands], (operands[0].channels, operands[0].padded)
         left, right = (self.scope.type(name).shape for name in node.input)
-        if left is not None and None not in left and left == right:
-            summed = self._into_convolution(node) if node.op_type == "Add" else None
+        if self._extent(names[0]) == self._extent(names[1]) or (left is not None and None not in left and left == right):
+            self.extents[node.output[0]] = self._extent(names[0])
+            summed = self._into_convolution(names, node.input) if node.op_type == "Add" else None
             return self._leaving([summed or helper.make_node(node.op_type, names, node.output)], node.output[0], channels)
         # The shapes may differ, and broadcasting is right only with the block as an axis of its own.
-        split = self.scope.add_constant("blocks", np.array([0, padded // block_size(), 0, 0, block_size()]))
-        merge = self.scope.add_constant("channels", np.array([0, padded, 0, 0]))
+        split, merge = (self.scope.add_constant("view", np.array(shape)) for shape in _views(padded))
         *inputs, result = (self.scope.fresh(node.output[0]) for _ in range(3))
         nodes = [helper.make_node("Reshape", [name, split], [target]) for name, target in zip(names, inputs, strict=True)]
         nodes += [helper.make_node(node.op_type, inputs, [result]), helper.make_node("Reshape", [result, merge], [""])]
         return self._leaving(nodes, node.output[0], channels)
 
-    def _into_convolution(self, add: Node) -> Node | None:
-        """A blocked convolution can add a tensor as it writes its result."""
-        for own, other in (add.input, add.input[::-1]):
-            name = self.blocked[own].name
+    def _into_convolution(self, names: Sequence[str], seen_as: Sequence[str]) -> Node | None:
+        """A blocked convolution can add a tensor as it writes its result. The Add read `names` as `seen_as`."""
+        for name, view, other in zip(names, seen_as, names[::-1], strict=True):
             conv = self.scope.producers.get(name)
-            alone = self.scope.sole_consumer(own) and self.scope.sole_consumer(name)
-            if alone and conv and conv.op_type == "Conv" and len(conv.input) < 4 and "activation" not in attributes(conv):
-                inputs = [*conv.input, ""][:3] + [self.blocked[other].name]
+            alone = self.scope.sole_consumer(view) and self.scope.sole_consumer(name)
+            if alone and conv and (conv.domain, conv.op_type) == (NCHWC, "Conv") and len(conv.input) < 4 and "activation" not in attributes(conv):
+                inputs = [*conv.input, ""][:3] + [other]
                 return Node(op_type="Conv", domain=NCHWC, input=inputs, output=[""], attribute=conv.attribute)
         return None
 

@@ -84,6 +84,7 @@ class InferenceSession(ort.InferenceSession):
             # With a side file the weights never pass through Python. On the caller's options, the entry costs a warning.
             large = weight_bytes(model.proto) > (1 << 30 if self._given_options else SIDE_FILE_FROM_BYTES)
             extra = {SIDE_FILE: "optimized.data"} if large or model.folder else {}
+            extra |= {} if self._given_options else {"session.disable_prepacking": "1"}
             optimize(extra, optimized_model_filepath=str(path), intra_op_num_threads=1, log_severity_level=3)
             optimized = Model(onnx.ModelProto.FromString(path.read_bytes()), model.label, Path(name))
             replaced = swap.finish(optimized)

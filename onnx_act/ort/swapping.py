@@ -8,7 +8,7 @@ from ..models import sites
 from ..models.loading import Model
 from ..models.scope import Scope, attributes, is_standard
 from ..models.sites import Site
-from . import blocked, compatibility, rewrites
+from . import blocked, compatibility, padding, rewrites
 
 
 class Swap:
@@ -26,7 +26,9 @@ class Swap:
         activations = (node for scope in root.walk() for node in scope.nodes if is_standard(node, *sites.STANDARD))
         self._all_recognised = all(id(node) in recognised for node in activations)
 
-        edits = [(site, nodes) for site in candidates if (nodes := _single_node(site))]
+        blocks = bool(candidates) and blocked.block_size() > 1
+        widened = {id(site) for site in padding.pad_channels(root, candidates)} if blocks else set()
+        edits = [(site, nodes) for site in candidates if (nodes := _single_node(site, id(site) in widened))]
         for site, nodes in edits:
             site.replace_with(nodes)
         if edits:
@@ -54,13 +56,15 @@ def _may_gain(site: Site) -> bool:
     return not site.dy and (not plain_relu or rewrites.lacks_stock_kernel(site))
 
 
-def _single_node(site: Site) -> list[onnx.NodeProto] | None:
+def _single_node(site: Site, widened: bool) -> list[onnx.NodeProto] | None:
     if site.is_custom or site.entry.quantized:
-        return None
+        return rewrites.as_custom(site) if widened else None
     if rewrites.lacks_stock_kernel(site):
         return rewrites.as_custom(site)
+    if site.entry.activation.exponential and len(site.scope.type(site.x).shape or ()) == 2:
+        return rewrites.in_float32(site, rewrites.as_custom)  # or it would be fused into a Gemm, and be as slow there
     simpler = rewrites.as_leaky_relu(site)
-    if simpler or site.is_spelled_out or site.entry.dtype == "float16":
+    if simpler or widened or site.is_spelled_out or site.entry.dtype == "float16":
         return rewrites.in_float32(simpler or site, rewrites.as_standard)
     return None
 

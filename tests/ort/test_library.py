@@ -105,3 +105,9 @@ def test_it_loads_in_an_older_release(tmp_path):
     done = subprocess.run([sys.executable, "-c", code, oa.get_library_path()], capture_output=True, text=True, env=environment, cwd=tmp_path)
     assert done.stdout == "1.18 -1e-08\n", done.stderr
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), run(conv_net(), {"x": x}) * 2, rtol=1e-4, atol=1e-5)
+
+
+def test_nameless_dimensions_are_not_taken_to_be_equal():
+    text = """g (float[?] x) => (float[?] y) {
+        a = onnx_act.Relu(x) b = Concat<axis = 0>(a, a) c = Concat<axis = 0>(b, b) d = onnx_act.Relu(c) y = Neg(d) }"""
+    assert run(model(text, domains=OURS), {"x": np.float32([1, -1])}, True)[0].tolist() == [-1, 0] * 4

@@ -116,3 +116,22 @@ def test_large_weights_in_memory_go_through_a_side_file(monkeypatch, tmp_path):
     np.testing.assert_allclose(oa.InferenceSession(net).run(None, FEED)[0], run(net, FEED)[0], rtol=1e-4, atol=1e-4)
     assert loading.open_model(net).external_tensors()
     assert not loading.Model(oa.optimize(net)).external_tensors()
+
+
+def test_odd_channel_counts_join_the_blocked_layout_and_keep_infinities(monkeypatch):
+    text = """g (float[N, 16, H, W] x) => (float[N, 16, H, W] y) {
+        a = Conv(x, up, v) b = PRelu(a, k) c = Conv<group = 13, pads = [1, 1, 1, 1]>(b, depthwise)
+        d = BatchNormalization(c, v, v, v, v) e = PRelu(d, k) f = Conv(e, down) skip = Conv(x, same) g = Add(f, skip) y = Elu(g) }"""
+    shapes = {"up": (13, 16, 1, 1), "v": (13,), "k": (13, 1, 1), "depthwise": (13, 1, 3, 3), "down": (16, 13, 1, 1), "same": (16, 16, 1, 1)}
+    net, x = model(text, **{name: abs(normal(*shape)) + 0.1 for name, shape in shapes.items()}), normal(2, 16, 6, 5)
+    x[0, 3, 0, 0] = np.inf
+    actual, expected = oa.InferenceSession(net).run(None, {"x": x})[0], run(net, {"x": x})[0]
+    assert np.isinf(expected).any()
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-3)
+    if "ReorderOutput" in (final := final_graph(net, monkeypatch)):
+        assert [op for op in final if op != "Conv"] == ["ReorderInput", "PRelu", "PRelu", "Elu", "ReorderOutput"]
+
+
+def test_selu_after_a_fully_connected_layer_is_not_left_inside_it(monkeypatch):
+    net = model("g (float[N, 8] x) => (float[N, 8] y) { a = Gemm(x, w) y = Selu(a) }", w=normal(8, 8))
+    assert final_graph(net, monkeypatch) == ["Gemm", "Selu"]

@@ -17,6 +17,7 @@ enum { OA_API_OLDEST = 17, OA_API_IN_PLACE = 18, OA_FAIL = 1, OA_INVALID_ARGUMEN
     DO(60, GetTensorElementType, (const void *info, int *type))                                      \
     DO(61, GetDimensionsCount, (const void *info, size_t *rank))                                     \
     DO(62, GetDimensions, (const void *info, int64_t *dims, size_t rank))                            \
+    DO(63, GetSymbolicDimensions, (const void *info, const char **names, size_t rank))               \
     DO(65, GetTensorTypeAndShape, (const void *value, void **info))                                  \
     DO(85, KernelInfoGetAttribute_float, (const void *info, const char *name, float *value))         \
     DO(86, KernelInfoGetAttribute_int64, (const void *info, const char *name, int64_t *value))       \

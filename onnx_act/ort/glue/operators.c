@@ -44,10 +44,17 @@ static void *infer_shapes(const operator *op, const void *context) {
     for (size_t output = 0; output < output_count(op); output++) {
         void *info;
         size_t rank;
+        int64_t dims[MAX_RANK];
+        const char *names[MAX_RANK];
         TRY(ort.ShapeInferContext_GetInputTypeShape(context, output ? 2 : 0, &info));
         TRY(ort.GetDimensionsCount(info, &rank));
-        /* An unknown rank also reads as 0, and must not be passed on as a scalar. */
-        if (rank) TRY(ort.ShapeInferContext_SetOutputTypeShape(context, output, info));
+        /* An unknown rank reads as 0, and must not be passed on as a scalar. A nameless dimension would be passed on
+         * as "", and buffers would then be shared between tensors of different sizes. */
+        int known = rank && rank <= MAX_RANK;
+        if (known) TRY(ort.GetDimensions(info, dims, rank));
+        if (known) TRY(ort.GetSymbolicDimensions(info, names, rank));
+        for (size_t axis = 0; known && axis < rank; axis++) known = dims[axis] > 0 || *names[axis];
+        if (known) TRY(ort.ShapeInferContext_SetOutputTypeShape(context, output, info));
     }
     return NULL;
 }

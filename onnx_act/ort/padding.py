@@ -1,0 +1,92 @@
+"""Widens odd channel counts around our activations, so that ONNX Runtime can use its blocked convolutions there.
+
+Pruned networks have counts such as 13 or 103, and ONNX Runtime blocks only multiples of 4. The added channels repeat
+existing ones, and the next convolution splits its weights between the twins. Zero weights would turn an infinity
+into NaN; this way only the order of a sum changes.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..models.scope import Node, Scope, attributes, is_standard
+from ..models.sites import Site
+
+MULTIPLE = 4
+
+
+@dataclass
+class _Chain:
+    """From a convolution, through nodes that treat each channel alone, to the convolutions that mix them again."""
+
+    nodes: list[Node]
+    sites: list[Site] = field(default_factory=list)
+    ends: list[Node] = field(default_factory=list)
+
+
+def pad_channels(scope: Scope, sites: list[Site]) -> list[Site]:
+    """Returns the sites whose slopes were widened or whose channels changed; they must be written anew."""
+    by_input, changed = {site.x: site for site in sites if site.scope is scope}, []
+    for node in scope.nodes:
+        shape = scope.type(node.input[1]).shape if is_standard(node, "Conv") and len(node.input) > 1 else None
+        channels = shape[0] if shape and len(shape) == 4 else None
+        if isinstance(channels, int) and channels > MULTIPLE and channels % MULTIPLE and _group(node) == 1:
+            chain = _follow(scope, node, channels, by_input)
+            if chain and chain.sites and _widen(scope, chain, channels):
+                changed += chain.sites
+    return changed
+
+
+def _group(conv: Node) -> int:
+    return attributes(conv).get("group", 1)
+
+
+def _follow(scope: Scope, first: Node, channels: int, by_input: dict[str, Site]) -> _Chain | None:
+    chain, name = _Chain([first]), first.output[0]
+    while name not in scope.outputs:
+        readers, site = scope.consumers[name], by_input.get(name)
+        if all(is_standard(node, "Conv") and _group(node) == 1 and name not in node.input[1:] for node in readers):
+            chain.ends = readers
+            return chain
+        if len(readers) != 1 or readers[0].input[0] != name or len(readers[0].output) != 1:
+            break
+        node = readers[0]
+        per_channel = site and (site.slope is None or np.shape(site.slope) in ((channels, 1, 1), (1, channels, 1, 1)))
+        depthwise = is_standard(node, "Conv") and _group(node) == channels and (scope.type(node.input[1]).shape or [0])[0] == channels
+        if site and per_channel and len(site.nodes) == 1:
+            chain.sites.append(site)
+        elif depthwise or is_standard(node, "BatchNormalization", "MaxPool", "AveragePool", "Relu"):
+            chain.nodes.append(node)
+        else:
+            break
+        name = node.output[0]
+    return None
+
+
+def _widen(scope: Scope, chain: _Chain, channels: int) -> bool:
+    places = [(node, at) for node in chain.nodes for at in range(1, len(node.input)) if node.input[at]]
+    own, mixing = ([scope.constant(node.input[at]) for node, at in each] for each in (places, [(end, 1) for end in chain.ends]))
+    values = [value for value in own if value is not None and value.shape[:1] == (channels,)]
+    weights = [value for value in mixing if value is not None and value.shape[1:2] == (channels,) and np.isfinite(value).all()]
+    # Weights behind a DequantizeLinear must stay there, or the convolution is no longer a quantised one.
+    stored = all(node.input[1] in scope.initializers for node in (chain.nodes[0], *chain.ends))
+    if len(values) < len(own) or len(weights) < len(mixing) or not stored:
+        return False
+    added = -channels % MULTIPLE
+    twins = np.r_[:channels, :added]
+    for (node, at), value in zip(places, values, strict=True):
+        node.input[at] = scope.add_constant(node.input[at], value[twins])
+    for end, value in zip(chain.ends, weights, strict=True):
+        shared = value[:, twins]
+        shared[:, channels:] /= 2
+        shared[:, :added] -= shared[:, channels:]
+        end.input[1] = scope.add_constant(end.input[1], shared)
+    for node in chain.nodes:
+        for attribute in node.attribute:
+            if attribute.name == "group" and attribute.i > 1:
+                attribute.i += added
+    for site in chain.sites:
+        site.slope = site.slope.reshape(-1, 1, 1)[twins] if isinstance(site.slope, np.ndarray) else None
+    for node in (*chain.nodes, *(site.nodes[0] for site in chain.sites)):
+        scope.forget_shape(node.output[0])
+    return True
