@@ -20,7 +20,9 @@ class Operation:
 
     def __init__(self, activation: Activation, direction: str, quantized: bool = False) -> None:
         self.name, self.backward, self.has_slope = activation.name, direction == "backward", activation.has_slope
-        self.entries = {name: Entry(activation, direction, name) for name in (QUANTIZED_TYPES if quantized else FLOAT_TYPES)}
+        self.entries = {
+            name: Entry(activation, direction, name) for name in (QUANTIZED_TYPES if quantized else FLOAT_TYPES)
+        }
         self._seen: dict[Any, tuple[Callable[..., bool], np.dtype]] = {}
 
     def run(self, x: Any, dy: Any, out: Any, params: tuple = (), slope: Any = None, axis: int | None = None) -> Any:
@@ -62,7 +64,9 @@ def library_of(x: Any) -> layouts.Library:
     return NUMPY
 
 
-def _run_sloped(seen: tuple, x: ndarray, dy: Any, out: Any, params: tuple, slope: Any, axis: int | None) -> tuple | None:
+def _run_sloped(
+    seen: tuple, x: ndarray, dy: Any, out: Any, params: tuple, slope: Any, axis: int | None
+) -> tuple | None:
     kernel, computing = seen
     if type(slope) is not ndarray or not (slope.dtype is computing or (slope.dtype is x.dtype and x.itemsize == 2)):
         return None

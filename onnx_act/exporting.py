@@ -73,13 +73,19 @@ def export(
     opsets = [helper.make_opsetid("", opset)]
     ir_version = max(helper.find_min_ir_version_for(opsets), forms.FUNCTIONS_IR_VERSION if functions else 0)
     opsets += [helper.make_opsetid(DOMAIN, DOMAIN_VERSION)] * len(functions)
-    model = helper.make_model(graph, opset_imports=opsets, ir_version=ir_version, functions=functions, producer_name="onnx-act")
+    model = helper.make_model(
+        graph, opset_imports=opsets, ir_version=ir_version, functions=functions, producer_name="onnx-act"
+    )
     if form != "custom" and not _is_stock(entry, form):  # among primitives, the validator has no node to go by
-        helper.set_model_props(model, {f"{DOMAIN}.{key}": str(value) for key, value in ({"kernel": entry.name} | values).items()})
+        helper.set_model_props(
+            model, {f"{DOMAIN}.{key}": str(value) for key, value in ({"kernel": entry.name} | values).items()}
+        )
     return model
 
 
-def _nodes(entry: Entry, params: dict[str, float], opset: int, form: str) -> tuple[forms.Nodes, list[onnx.FunctionProto]]:
+def _nodes(
+    entry: Entry, params: dict[str, float], opset: int, form: str
+) -> tuple[forms.Nodes, list[onnx.FunctionProto]]:
     if form == "custom":
         node = forms.custom_node(entry, entry.inputs, [entry.outputs[0]] + ["dslope.sum"] * entry.reduces, params)
         return [node], [forms.function(entry, entry.op_type, forms.graph_nodes(entry, None), opset)]
@@ -129,6 +135,8 @@ def _checked_shape(shape: Sequence[Any]) -> tuple[int | str | None, ...]:
     if isinstance(shape, str) or not isinstance(shape, Sequence):
         raise InputTypeError(f"shape must be a sequence such as ('N', 3), not {shape!r}")
     dims = tuple(int(dim) if isinstance(dim, np.integer) else dim for dim in shape)
-    if not all(dim is None or (isinstance(dim, str) and dim) or (isinstance(dim, int) and 0 <= dim < 2**63) for dim in dims):
+    if not all(
+        dim is None or (isinstance(dim, str) and dim) or (isinstance(dim, int) and 0 <= dim < 2**63) for dim in dims
+    ):
         raise InputError(f"each dimension must be a size from 0 up, a name or None, not {shape!r}")
     return dims

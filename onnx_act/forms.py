@@ -31,7 +31,9 @@ def attribute_value(name: str, attribute: str) -> onnx.NodeProto:
     return node
 
 
-def standard_node(entry: Entry, inputs: Sequence[str], output: str, params: Mapping[str, float] | None) -> onnx.NodeProto:
+def standard_node(
+    entry: Entry, inputs: Sequence[str], output: str, params: Mapping[str, float] | None
+) -> onnx.NodeProto:
     """ONNX's own operator, with every attribute spelled out. With no `params`, they are the enclosing function's."""
     node = helper.make_node(entry.activation.op_type, inputs, [output], **_attributes(params or {}))
     for name in entry.activation.defaults if params is None else ():
@@ -39,7 +41,9 @@ def standard_node(entry: Entry, inputs: Sequence[str], output: str, params: Mapp
     return node
 
 
-def custom_node(entry: Entry, inputs: Sequence[str], outputs: Sequence[str], params: Mapping[str, float]) -> onnx.NodeProto:
+def custom_node(
+    entry: Entry, inputs: Sequence[str], outputs: Sequence[str], params: Mapping[str, float]
+) -> onnx.NodeProto:
     """The slope, and its gradient, are in the computing type."""
     return helper.make_node(entry.op_type, inputs, outputs, domain=DOMAIN, **_attributes(params))
 
@@ -49,7 +53,9 @@ def function(entry: Entry, name: str, body: Nodes, opset: int) -> onnx.FunctionP
     return helper.make_function(DOMAIN, name, entry.inputs, entry.outputs, body, opsets, attributes=entry.params)
 
 
-def graph_nodes(entry: Entry, params: Mapping[str, float] | None, slope: str = "slope", dslope: str = "dslope") -> Nodes:
+def graph_nodes(
+    entry: Entry, params: Mapping[str, float] | None, slope: str = "slope", dslope: str = "dslope"
+) -> Nodes:
     """The definition in primitives, between the entry's own names. With no `params`, they are attributes."""
     from . import formulas
 

@@ -25,7 +25,9 @@ def inline(name: str, inputs: list[str], outputs: list[str], keep: tuple[str, ..
     body = function(name)
     renamed = dict(zip(itertools.chain(body.input, body.output), [*inputs, *outputs], strict=True))
     for node in body.node:
-        arguments, results = ([renamed.get(n, f"{outputs[0]}.{name}.{n}") for n in side] for side in (node.input, node.output))
+        arguments, results = (
+            [renamed.get(n, f"{outputs[0]}.{name}.{n}") for n in side] for side in (node.input, node.output)
+        )
         if node.domain == DOMAIN and node.op_type not in keep:
             yield from inline(node.op_type, arguments, results, keep)
         else:

@@ -61,7 +61,9 @@ def leaky_relu_backward(dy: Array, x: Array, alpha: float = 0.1, out: Array = No
     return _BACKWARD["leaky_relu"](x, dy, out, (alpha,))
 
 
-def prelu_backward(dy: Array, x: Array, slope: Array, axis: int | None = None, out: Array = None) -> tuple[Array, Array]:
+def prelu_backward(
+    dy: Array, x: Array, slope: Array, axis: int | None = None, out: Array = None
+) -> tuple[Array, Array]:
     """`(dx, dslope)` in one pass. `dslope` has the slope's shape, and the same bits at every thread count.
 
     >>> prelu_backward([1.0, 1.0], [-3.0, 2.0], 0.25)
@@ -75,7 +77,9 @@ def elu_backward(dy: Array, x: Array, alpha: float = 1.0, out: Array = None) -> 
     return _BACKWARD["elu"](x, dy, out, (alpha,))
 
 
-def selu_backward(dy: Array, x: Array, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA, out: Array = None) -> Array:
+def selu_backward(
+    dy: Array, x: Array, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA, out: Array = None
+) -> Array:
     """γ·elu_backward(dy, x, α)."""
     return _BACKWARD["selu"](x, dy, out, (alpha, gamma))
 

@@ -104,7 +104,9 @@ def run(library: Library, entry: Entry, x: Array, dy: Array, out: Array, params:
     return (out, library.permute(outputs[1], back).reshape(given_slope.shape)) if entry.reduces else out
 
 
-def run_dense(library: Library, entry: Entry, x: Array, dy: Array, out: Array, params: tuple, slope: Any, axis: Any) -> Any:
+def run_dense(
+    library: Library, entry: Entry, x: Array, dy: Array, out: Array, params: tuple, slope: Any, axis: Any
+) -> Any:
     if slope is None:
         library.launch(entry, (x, dy, None, out, None), (1, 1, x.nbytes // x.itemsize), params)
         return out

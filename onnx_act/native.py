@@ -45,7 +45,9 @@ def _folder() -> Path:
 
     target = targets.host()
     settings = (target, cache.tool_versions("apache-tvm", "ziglang"))
-    return cached_build(target.name, settings, [Path(__file__), HERE / "ort/library.py", *sorted(HERE.glob("ort/glue/*"))], _build)
+    return cached_build(
+        target.name, settings, [Path(__file__), HERE / "ort/library.py", *sorted(HERE.glob("ort/glue/*"))], _build
+    )
 
 
 def library_path(stem: str) -> Path:

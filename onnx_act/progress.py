@@ -14,7 +14,9 @@ def track(items: Sequence[Item], description: str) -> Iterator[Item]:
     if sys.stderr.isatty():
         from rich import console, markup, progress
 
-        yield from progress.track(items, markup.escape(description), console=console.Console(stderr=True), transient=True)
+        yield from progress.track(
+            items, markup.escape(description), console=console.Console(stderr=True), transient=True
+        )
         return
     shown = time.monotonic()
     for done, item in enumerate(items):

@@ -30,7 +30,12 @@ def assert_same_model(model: Any, original: Any, **options: Any) -> Report:
 
 
 def assert_activation(
-    name: str, function: Callable[..., Any], *, backward: bool = False, dtype: Any = "float32", max_ulp: float | None = None
+    name: str,
+    function: Callable[..., Any],
+    *,
+    backward: bool = False,
+    dtype: Any = "float32",
+    max_ulp: float | None = None,
 ) -> Report:
     """Your own implementation keeps the contract of our kernels, or else `max_ulp`.
 

@@ -6,13 +6,13 @@ from xml.etree import ElementTree
 import numpy as np
 import onnx
 import pytest
-from helpers import command, conv_net, model, normal, op_types, run, saved
 
+from helpers import command, conv_net, model, normal, op_types, run, saved
 from onnx_act.cli import cli
 from onnx_act.ort import rewrites
 from onnx_act.validation.report import Report
 
-ODD_NAME = 'a<script>&"\'[bold]\x1b[31m\x00é\\'
+ODD_NAME = "a<script>&\"'[bold]\x1b[31m\x00é\\"
 
 
 @pytest.fixture(autouse=True)
@@ -34,7 +34,12 @@ def test_every_help_has_examples_that_parse(name, capsys):
 
 def test_export_then_validate(capsys):
     np.save("slope.npy", [0.1, 0.2, 0.3])
-    assert command(capsys, "export", "prelu", "--slope", "slope.npy", "--axis", "1", "--shape", "N,3,H,W", "-o", "p.onnx")[0] == 0
+    assert (
+        command(capsys, "export", "prelu", "--slope", "slope.npy", "--axis", "1", "--shape", "N,3,H,W", "-o", "p.onnx")[
+            0
+        ]
+        == 0
+    )
     assert run("p.onnx", {"x": -np.ones((2, 3, 1, 5), "f4")})[0][1, :, 0, 4] == pytest.approx([-0.1, -0.2, -0.3])
     status, text, _ = command(capsys, "validate", "p.onnx")
     assert (status, text.splitlines()[-1]) == (0, "OK: 4 pass")
@@ -51,25 +56,33 @@ def test_many_models_with_reports_and_odd_names(capsys):
     assert report.problems[0].name == f"{ODD_NAME} [elu_f32]"
     assert (tree.get("tests"), tree.get("failures")) == ("8", str(len(report.problems)))
     assert [suite.get("name") for suite in tree] == ["elu <1>.onnx", "prelu.onnx"]
-    assert tree[0][0].get("name").startswith('a<script>&"\'[bold]\\x1b[31m\\x00é')
+    assert tree[0][0].get("name").startswith("a<script>&\"'[bold]\\x1b[31m\\x00é")
     status, text, _ = command(capsys, *arguments, "missing.onnx", "--json", "r.json")
     assert (status, len(Report.read_json("r.json").checks)) == (2, 9)
     assert "cannot read missing.onnx" in text
 
 
 def test_a_missing_provider_is_status_3(capsys):
-    status, _, error = command(capsys, "validate", saved(conv_net(), "net.onnx"), "--provider", "NoSuchExecutionProvider")
+    status, _, error = command(
+        capsys, "validate", saved(conv_net(), "net.onnx"), "--provider", "NoSuchExecutionProvider"
+    )
     assert status == 3
     assert "not installed" in error
 
 
 def test_optimize_reports_what_it_did_and_left(capsys):
-    status, text, _ = command(capsys, "optimize", saved(conv_net("PRelu(a, slope) c = Relu(b)"), "net.onnx"), "-o", "out/fast.onnx")
+    status, text, _ = command(
+        capsys, "optimize", saved(conv_net("PRelu(a, slope) c = Relu(b)"), "net.onnx"), "-o", "out/fast.onnx"
+    )
     assert status == 0
-    assert all(words in text for words in ("changed", "left", "Checked against the original", "optimised file + library"))
+    assert all(
+        words in text for words in ("changed", "left", "Checked against the original", "optimised file + library")
+    )
     assert "FinitePRelu" in op_types(onnx.load("out/fast.onnx"))
     assert "Nothing to gain" in command(capsys, "optimize", "out/fast.onnx", "-o", "again.onnx")[1]
-    assert "Nothing to gain" in command(capsys, "optimize", saved(conv_net("Relu(a)"), "relu.onnx"), "-o", "same.onnx")[1]
+    assert (
+        "Nothing to gain" in command(capsys, "optimize", saved(conv_net("Relu(a)"), "relu.onnx"), "-o", "same.onnx")[1]
+    )
     assert onnx.load("same.onnx") == conv_net("Relu(a)")
 
 
@@ -92,10 +105,14 @@ def test_optimize_writes_nothing_if_its_check_fails(capsys, monkeypatch, tmp_pat
 
 
 def test_inspect(capsys):
-    graph = model("g (float[2, 4] x) => (float[2, 4] y, float[2, 4] z) { y = Elu(x) z = PRelu(x, k) }", k=[0.5, 0.25, 1.0, -1.0])
+    graph = model(
+        "g (float[2, 4] x) => (float[2, 4] y, float[2, 4] z) { y = Elu(x) z = PRelu(x, k) }", k=[0.5, 0.25, 1.0, -1.0]
+    )
     graph.graph.node[0].name = ODD_NAME
     np.save("x.npy", x := np.float32([[1, -1, -4, -5], [-1, -2, -9, 3]]))
-    status, text, _ = command(capsys, "inspect", saved(graph, "m.onnx"), "--inputs", "x.npy", "--json", "i.json", "--html", "i.html")
+    status, text, _ = command(
+        capsys, "inspect", saved(graph, "m.onnx"), "--inputs", "x.npy", "--json", "i.json", "--html", "i.html"
+    )
     assert status == 0
     assert "-1 to 1" in text
     with open("i.json") as file:
@@ -133,7 +150,12 @@ def test_plot(capsys):
 
 
 def test_bench(capsys):
-    assert command(capsys, "bench", "--activation", "prelu", "--dtype", "bfloat16,uint8", "--size", "100K", "--json", "b.json")[0] == 0
+    assert (
+        command(
+            capsys, "bench", "--activation", "prelu", "--dtype", "bfloat16,uint8", "--size", "100K", "--json", "b.json"
+        )[0]
+        == 0
+    )
     with open("b.json") as file:
         results = {result["kernel"]: set(result["seconds"]) for result in json.load(file)["results"]}
     both = {"onnx-act", "ONNX Runtime", "copy"}

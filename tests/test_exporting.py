@@ -1,9 +1,9 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_passed, normal, op_types, run
 
 import onnx_act as oa
+from helpers import assert_passed, normal, op_types, run
 from onnx_act.accuracy import GRAPH_FORM, STOCK, judge
 from onnx_act.catalogue import ACTIVATIONS, FLOAT_TYPES, entries
 from onnx_act.exporting import FLOAT64_OPSETS
@@ -25,7 +25,14 @@ def test_every_opset_passes_the_checker_and_runs_with_dynamic_dimensions(entry, 
     params = {key: float(np.float32(value)) for key, value in entry.activation.defaults.items()}
     stock = form == "standard" and not entry.backward
     for opset in range(13, 24):
-        settings = {"backward": entry.backward, "dtype": entry.dtype, "slope": slope, "shape": ("N", 3, None), "opset": opset, "form": form}
+        settings = {
+            "backward": entry.backward,
+            "dtype": entry.dtype,
+            "slope": slope,
+            "shape": ("N", 3, None),
+            "opset": opset,
+            "form": form,
+        }
         if stock and entry.dtype == "float64" and opset not in FLOAT64_OPSETS.get(entry.activation.op_type, [opset]):
             with pytest.raises(oa.InputError, match="use the form 'graph' or 'custom', or opset 18"):
                 oa.export(name, **settings)
@@ -41,7 +48,9 @@ def test_every_opset_passes_the_checker_and_runs_with_dynamic_dimensions(entry, 
 def test_the_standard_form_is_one_node_with_its_attributes_spelled_out(activation):
     model = oa.export(activation.name)
     assert (model.ir_version, model.opset_import[0].version, op_types(model)) == (8, 17, [activation.op_type])
-    assert {attribute.name: attribute.f for attribute in model.graph.node[0].attribute} == pytest.approx(activation.defaults)
+    assert {attribute.name: attribute.f for attribute in model.graph.node[0].attribute} == pytest.approx(
+        activation.defaults
+    )
     assert activation.op_type not in op_types(oa.export(activation.name, form="graph"))
 
 

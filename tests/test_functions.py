@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from helpers import normal
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import onnx_act as oa
+from helpers import normal
 from onnx_act.accuracy import judge
 from onnx_act.catalogue import FLOAT_TYPES, entries
 from onnx_act.validation.suite import call
@@ -24,7 +24,9 @@ def views(draw, shape, dtype):
     order = draw(st.permutations(range(len(shape))))
     steps = [draw(st.sampled_from([1, 1, 1, 2, -1])) for _ in shape]
     base = normal(*(shape[axis] * abs(steps[axis]) for axis in order), seed=draw(st.integers(0, 9)))
-    return np.asarray(base).astype(dtype).transpose(np.argsort(order))[(*(slice(None, None, step) for step in steps), ...)]
+    return (
+        np.asarray(base).astype(dtype).transpose(np.argsort(order))[(*(slice(None, None, step) for step in steps), ...)]
+    )
 
 
 @pytest.mark.parametrize("name", ["prelu", "selu"])
@@ -74,7 +76,11 @@ def test_the_slope_may_be_the_output():
         (lambda x, out: oa.elu(x[0], out=out), ValueError, r"out has shape \(2, 3\), but x has \(3,\)"),
         (lambda x, out: oa.elu(x, out=[0] * 6), TypeError, "out must be a NumPy array"),
         (lambda x, out: oa.elu(x, out=np.broadcast_to(out, out.shape)), ValueError, "read-only"),
-        (lambda x, out: oa.elu(x, out=np.lib.stride_tricks.as_strided(out, strides=(0, 4))), ValueError, "overlap each other"),
+        (
+            lambda x, out: oa.elu(x, out=np.lib.stride_tricks.as_strided(out, strides=(0, 4))),
+            ValueError,
+            "overlap each other",
+        ),
         (lambda x, out: oa.elu(out.ravel()[1:], out=out.ravel()[:-1]), ValueError, "partly overlaps x"),
         (lambda x, out: oa.elu_backward(out[::-1], x, out=out), ValueError, "partly overlaps dy"),
         (lambda x, out: oa.elu_backward(x[0], x, out=out), ValueError, "dy has shape"),

@@ -5,9 +5,9 @@ import warnings
 import numpy as np
 import onnx
 import pytest
-from helpers import assert_passed
 
 import onnx_act as oa
+from helpers import assert_passed
 from onnx_act.accuracy import judge
 from onnx_act.catalogue import FLOAT_TYPES, entries
 from onnx_act.models import sites
@@ -40,8 +40,12 @@ def threads():
 @each_entry
 def test_bits_do_not_depend_on_the_thread_count(entry, threads):
     random, params = np.random.default_rng(0), parameter_sets(entry)[0]
-    for shape in [(1, 1, 300_007), (3, 37, 3001), (9001, 37, 1), (2, 150_001, 1), (700, 90, 5)][: 5 if entry.activation.has_slope else 1]:
-        tensors = {name: tensor for name, tensor in sloped_tensors(entry, shape, random).items() if name in entry.inputs}
+    for shape in [(1, 1, 300_007), (3, 37, 3001), (9001, 37, 1), (2, 150_001, 1), (700, 90, 5)][
+        : 5 if entry.activation.has_slope else 1
+    ]:
+        tensors = {
+            name: tensor for name, tensor in sloped_tensors(entry, shape, random).items() if name in entry.inputs
+        }
         runs = []
         for count in (1, 2, 7):
             threads(count)
@@ -50,12 +54,16 @@ def test_bits_do_not_depend_on_the_thread_count(entry, threads):
         assert judge(entry, tensors, params, runs[0]).ok
 
 
-@pytest.mark.parametrize("entry", entries(["prelu", "elu"], dtypes=("float32", "bfloat16", "uint8")), ids=lambda entry: entry.name)
+@pytest.mark.parametrize(
+    "entry", entries(["prelu", "elu"], dtypes=("float32", "bfloat16", "uint8")), ids=lambda entry: entry.name
+)
 @pytest.mark.parametrize("offset", [0, 3])
 def test_streamed_outputs_equal_those_written_in_place(entry, offset):
     shape = (1, 4, (17 << 18) // np.dtype(entry.dtype).itemsize)
     sample = mixed_signs((100_003,), entry.dtype, np.random.default_rng(0))
-    tensors = {name: f32([0.1], [2], [-1], [0]) if name == "slope" else np.resize(sample, shape) for name in entry.inputs}
+    tensors = {
+        name: f32([0.1], [2], [-1], [0]) if name == "slope" else np.resize(sample, shape) for name in entry.inputs
+    }
     out = np.empty(tensors["x"].size + offset, entry.dtype)[offset:].reshape(shape)
     streamed = call(entry, tensors, parameter_sets(entry)[0], out)
     in_place = call(entry, tensors, parameter_sets(entry)[0], tensors["x"])
@@ -105,7 +113,9 @@ def test_a_quantised_tie_gets_the_same_code_at_every_length():
     codes = np.array([123, 113, 103, 93], np.uint8)  # 0.1·x falls halfway between two codes
     expected = oa.reference.quantized("leaky_relu", codes, 1, 128, 1, 128, alpha=0.1)
     for length in range(1, 140):
-        assert np.array_equal(oa.quantized("leaky_relu", np.resize(codes, length), 1, 128, 1, 128), np.resize(expected, length))
+        assert np.array_equal(
+            oa.quantized("leaky_relu", np.resize(codes, length), 1, 128, 1, 128), np.resize(expected, length)
+        )
 
 
 @pytest.mark.parametrize("entry", entries(dtypes=("int8", "uint8")), ids=lambda entry: entry.name)
@@ -127,7 +137,11 @@ def test_the_official_onnx_node_cases():
         warnings.simplefilter("ignore")
         for name in ("relu", "leakyrelu", "prelu", "elu", "selu"):
             __import__(f"{node.__name__}.{name}")
-    found = [case for case in node._NodeTestCases if len(case.model.graph.node) == 1 and case.model.graph.node[0].op_type in sites.STANDARD]
+    found = [
+        case
+        for case in node._NodeTestCases
+        if len(case.model.graph.node) == 1 and case.model.graph.node[0].op_type in sites.STANDARD
+    ]
     assert len(found) >= 12
     for case in found:
         (site,) = sites.find(Scope.of(open_model(case.model)))
@@ -140,7 +154,10 @@ def test_the_opset_6_cases(test_data):
     folders = sorted(test_data.glob("onnx-opset6-cases/*/test_*"))
     assert folders
     for folder in folders:
-        x, y = (onnx.numpy_helper.to_array(onnx.load_tensor(next(folder.rglob(f"{side}_0.pb")))) for side in ("input", "output"))
+        x, y = (
+            onnx.numpy_helper.to_array(onnx.load_tensor(next(folder.rglob(f"{side}_0.pb"))))
+            for side in ("input", "output")
+        )
         session = oa.InferenceSession(folder / "model.onnx")
         np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: x})[0], y, rtol=1e-5, atol=3e-7)
         assert oa.validate(folder / "model.onnx", inputs=folder).ok, folder

@@ -33,8 +33,12 @@ def variants(entry: Entry) -> dict[str, Workload]:
         "odd": Workload.of(entry, (4, 31, 55, 59)),
         "7×7": Workload.of(entry, (16, 512, 7, 7)),
         "2×2": Workload.of(entry, (196, 512, 2, 2)),
-        "C last": changed(tidy, lambda name, t: filled(placed((4, 56, 56, 32), entry.dtype, name).transpose(0, 3, 1, 2), t)),
-        "3 C last": changed(Workload.of(entry, (1, 3, 366, 366)), lambda _, t: t.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2)),
+        "C last": changed(
+            tidy, lambda name, t: filled(placed((4, 56, 56, 32), entry.dtype, name).transpose(0, 3, 1, 2), t)
+        ),
+        "3 C last": changed(
+            Workload.of(entry, (1, 3, 366, 366)), lambda _, t: t.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2)
+        ),
         "unaligned": changed(tidy, lambda name, t: filled(placed(TIDY, entry.dtype, name, t.itemsize), t)),
         "strided": changed(tidy, lambda _, t: np.repeat(t, 2, -1)[..., ::2]),
         "no out": tidy,
@@ -57,7 +61,10 @@ def awkward(entry: Entry) -> dict[str, str]:
     seconds = interleave(calls | {"copy": lambda: [np.copyto(out, tensor) for tensor in strided]}, 1)
     each = {name: seconds[name] / work.tensors["x"].size for name, work in works.items()}
     ratios = {name: value / each["tidy"] for name, value in each.items() if name != "tidy"}
-    return {name: f"{value:.2f}" for name, value in (ratios | {"strided ÷ its copy": seconds["strided"] / seconds["copy"]}).items()}
+    return {
+        name: f"{value:.2f}"
+        for name, value in (ratios | {"strided ÷ its copy": seconds["strided"] / seconds["copy"]}).items()
+    }
 
 
 def two_threads(entry: Entry) -> dict[str, str]:
@@ -78,9 +85,15 @@ def small_call(entry: Entry) -> dict[str, str]:
     import torch
 
     work = Workload.of(entry, (1, 4, 4, 4))
-    arguments = [torch.from_numpy(tensor.ravel() if name == "slope" else tensor) for name, tensor in work.tensors.items()]
-    seconds = interleave({"ours": checked_call(work, True), "torch": partial(getattr(torch.nn.functional, entry.function), *arguments)})
-    return {name: f"{value * 1e6:.2f}" for name, value in seconds.items()} | {"ratio": f"{seconds['ours'] / seconds['torch']:.2f}"}
+    arguments = [
+        torch.from_numpy(tensor.ravel() if name == "slope" else tensor) for name, tensor in work.tensors.items()
+    ]
+    seconds = interleave(
+        {"ours": checked_call(work, True), "torch": partial(getattr(torch.nn.functional, entry.function), *arguments)}
+    )
+    return {name: f"{value * 1e6:.2f}" for name, value in seconds.items()} | {
+        "ratio": f"{seconds['ours'] / seconds['torch']:.2f}"
+    }
 
 
 if __name__ == "__main__":
@@ -88,7 +101,11 @@ if __name__ == "__main__":
     for title, measure, chosen in (
         ("Time per element over the tidy case's, at 400K elements", awkward, CHOSEN),
         ("Speed on two threads over one", two_threads, CHOSEN),
-        ("Microseconds for 64 elements, beside torch.nn.functional", small_call, entries(directions=["forward"], dtypes=["float32"])),
+        (
+            "Microseconds for 64 elements, beside torch.nn.functional",
+            small_call,
+            entries(directions=["forward"], dtypes=["float32"]),
+        ),
     ):
         rows = {entry.name: measure(entry) for entry in track(chosen, title)}
         print(f"\n{title}")

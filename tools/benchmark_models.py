@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 import numpy as np
 import onnxruntime as ort
-import peers
 
 import onnx_act as oa
+import peers
 from onnx_act.benchmarks import models
 from onnx_act.benchmarks.timing import duration, interleave
 from onnx_act.cli import main, options
@@ -36,7 +36,18 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 @click.option("--own", is_flag=True, help="Also export and time the networks in networks.py. Needs PyTorch.")
 def benchmark(paths: tuple[Path, ...], own: bool) -> None:
     rows = [_row(path) for path in track([*paths, *(_own_models() if own else ())], "timing")]
-    header = ("model", "stock", "session", "2 threads", "file", "+ library", "OpenVINO", "stock load", "our load", "peak MB")
+    header = (
+        "model",
+        "stock",
+        "session",
+        "2 threads",
+        "file",
+        "+ library",
+        "OpenVINO",
+        "stock load",
+        "our load",
+        "peak MB",
+    )
     table(header, rows)
 
 
@@ -54,9 +65,14 @@ def _row(path: Path) -> list[str]:
     feed = feeds_for(model, shapes=SHAPES.get(path.stem))[0]
     if top := RANGES.get(path.stem.partition("_")[0]):
         feed = {name: np.random.default_rng(0).uniform(0, top, x.shape).astype(x.dtype) for name, x in feed.items()}
-    calls = {name: partial(session.run, None, feed) for name, session in models.checked_sessions(path, model, feed, 1).items()}
+    calls = {
+        name: partial(session.run, None, feed)
+        for name, session in models.checked_sessions(path, model, feed, 1).items()
+    }
     if "OpenVINO" in peers.PEERS:
-        calls["OpenVINO"] = partial(peers.openvino_request(model.proto, 1).infer, feed, share_inputs=True, share_outputs=True)
+        calls["OpenVINO"] = partial(
+            peers.openvino_request(model.proto, 1).infer, feed, share_inputs=True, share_outputs=True
+        )
     one = interleave(calls, 4)
     sessions = models.checked_sessions(path, model, feed, 2)
     two = models.time_calls({name: sessions[name] for name in (models.STOCK, models.SESSION)}, feed, 2)
@@ -68,9 +84,20 @@ def _row(path: Path) -> list[str]:
     x = next(iter(feed.values()))
     commands = ([sys.executable, "-c", PEAK_MEMORY, module, str(path), str(x.shape), x.dtype.name] for module in load)
     peaks = " / ".join(f"{int(subprocess.check_output(command)) / 1024:.0f}" for command in commands)
-    gains = [gain(one, models.SESSION), gain(two, models.SESSION), *(gain(one, n) for n in (models.FILE, models.FILE_WITH_LIBRARY, "OpenVINO"))]
+    gains = [
+        gain(one, models.SESSION),
+        gain(two, models.SESSION),
+        *(gain(one, n) for n in (models.FILE, models.FILE_WITH_LIBRARY, "OpenVINO")),
+    ]
     stock_load, our_load = load.values()
-    return [path.stem, duration(one[models.STOCK]), *gains, duration(stock_load), f"{our_load / stock_load:.1f}×", peaks]
+    return [
+        path.stem,
+        duration(one[models.STOCK]),
+        *gains,
+        duration(stock_load),
+        f"{our_load / stock_load:.1f}×",
+        peaks,
+    ]
 
 
 if __name__ == "__main__":

@@ -20,7 +20,10 @@ def disassemble(bundle: manifest.Bundle) -> dict[str, Code]:
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     listing = re.sub(r"^[0-9a-f]+ <[.$].*\n", "", listing, flags=re.M)  # local labels
     functions = re.findall(r"^[0-9a-f]+ <onnx_act_tvm_(\w+)>:\n(.*?)(?=^\S|\Z)", listing, re.M | re.S)
-    return {name: [(int(at, 16), text) for at, text in re.findall(r"^ +([0-9a-f]+):\s+(.*)", body, re.M)] for name, body in functions}
+    return {
+        name: [(int(at, 16), text) for at, text in re.findall(r"^ +([0-9a-f]+):\s+(.*)", body, re.M)]
+        for name, body in functions
+    }
 
 
 def loops(code: Code) -> list[list[str]]:
@@ -50,5 +53,7 @@ def per_element(bundle: manifest.Bundle) -> dict[str, str]:
 if __name__ == "__main__":
     bundles = [manifest.read(Path(name)) for name in sys.argv[1:]] or sys.exit(f"{__doc__}\nArguments: BUNDLE...")
     columns = [per_element(bundle) for bundle in bundles]
-    rows = [(entry.function, *(column.get(entry.name, "") for column in columns)) for entry in entries(dtypes=["float32"])]
+    rows = [
+        (entry.function, *(column.get(entry.name, "") for column in columns)) for entry in entries(dtypes=["float32"])
+    ]
     table(("", *(bundle.target["name"] for bundle in bundles)), rows)

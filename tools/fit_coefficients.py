@@ -7,7 +7,12 @@ computing type one at a time, lowest first, and the rest refitted to absorb each
 import mpmath
 import numpy as np
 
-FITS = {"bfloat16": (2, np.float32), "float16": (3, np.float32), "float32": (5, np.float32), "float64": (10, np.float64)}
+FITS = {
+    "bfloat16": (2, np.float32),
+    "float16": (3, np.float32),
+    "float32": (5, np.float32),
+    "float64": (10, np.float64),
+}
 
 
 def minimax(basis: np.ndarray, residual: np.ndarray) -> np.ndarray:

@@ -39,7 +39,11 @@ def mobile_face_net() -> Any:
     for outputs, expansion, count in ((64, 2, 5), (128, 2, 7), (128, 4, 3)):
         for at in range(count):
             wide = channels * expansion
-            block = [unit(channels, wide, 1, prelu), unit(wide, wide, 3, prelu, 1 if at else 2, wide), unit(wide, outputs, 1, None)]
+            block = [
+                unit(channels, wide, 1, prelu),
+                unit(wide, wide, 3, prelu, 1 if at else 2, wide),
+                unit(wide, outputs, 1, None),
+            ]
             layers.append(Residual(*block) if at else nn.Sequential(*block))
             channels = outputs
     return nn.Sequential(*layers, unit(channels, 512, 1, prelu), *head(512))
@@ -50,7 +54,10 @@ def res_net(activation: Activation) -> Any:
     for outputs in (32, 64, 128):
         layers.append(unit(channels, outputs, 3, activation, 2))
         for _ in range(2):
-            layers += [Residual(unit(outputs, outputs, 3, activation), unit(outputs, outputs, 3, None)), activation(outputs)]
+            layers += [
+                Residual(unit(outputs, outputs, 3, activation), unit(outputs, outputs, 3, None)),
+                activation(outputs),
+            ]
         channels = outputs
     return nn.Sequential(*layers, *head(channels))
 

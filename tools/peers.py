@@ -23,7 +23,9 @@ def _torch(maker: str) -> Peer:
         if work.entry.quantized:
             return None
         torch.set_num_threads(threads)
-        call = getattr(torch_peer, maker)(work, {name: from_numpy(t) for name, t in work.tensors.items()}, from_numpy(out))
+        call = getattr(torch_peer, maker)(
+            work, {name: from_numpy(t) for name, t in work.tensors.items()}, from_numpy(out)
+        )
         return Contender(call, lambda: to_numpy(call()[0] if work.entry.reduces else call()))
 
     return peer
@@ -45,7 +47,10 @@ def _openvino(work: Workload, out: np.ndarray, threads: int) -> Contender | None
     if work.entry.backward or not kind:
         return None
     request = openvino_request(kernels.stock_model(work), threads)
-    x, y = (openvino.Tensor(a.view(f"f{a.itemsize}"), openvino.Shape(a.shape), getattr(openvino.Type, kind)) for a in (work.tensors["x"], out))
+    x, y = (
+        openvino.Tensor(a.view(f"f{a.itemsize}"), openvino.Shape(a.shape), getattr(openvino.Type, kind))
+        for a in (work.tensors["x"], out)
+    )
     request.set_input_tensor(x)
     request.set_output_tensor(y)
     return Contender(lambda: request.infer(share_outputs=True), lambda: out)
@@ -67,7 +72,10 @@ def _xnnpack(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
         vars(made).update(fields)
         return made
 
-    arrays, element = [x, x, *[work.tensors.get("slope")] * entry.activation.has_slope], getattr(schema.TensorType, entry.dtype.upper())
+    arrays, element = (
+        [x, x, *[work.tensors.get("slope")] * entry.activation.has_slope],
+        getattr(schema.TensorType, entry.dtype.upper()),
+    )
     tensors = [make("Tensor", shape=list(a.shape), type=element, buffer=at // 2) for at, a in enumerate(arrays)]  # type: ignore[union-attr]
     operator = make("Operator", inputs=[0, 2][: len(arrays) - 1], outputs=[1])
     if entry.function == "leaky_relu":

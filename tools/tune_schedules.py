@@ -27,11 +27,19 @@ from onnx_act_kernels.host import HostLibrary
 @options.choices("--size", "sizes", SHAPES)
 def tune(settings: tuple[str, ...], activations: list, dtypes: list, directions: list, sizes: list) -> None:
     chosen = entries(activations or ACTIVATIONS, directions or DIRECTIONS, dtypes or ("float32", "float16", "bfloat16"))
-    grid = {field: [int(value) for value in values.split(",")] for field, _, values in (s.partition("=") for s in settings)}
-    libraries = {"/".join(map(str, values)): _build(chosen, dict(zip(grid, values, strict=True))) for values in itertools.product(*grid.values())}
+    grid = {
+        field: [int(value) for value in values.split(",")] for field, _, values in (s.partition("=") for s in settings)
+    }
+    libraries = {
+        "/".join(map(str, values)): _build(chosen, dict(zip(grid, values, strict=True)))
+        for values in itertools.product(*grid.values())
+    }
     rows = {f"{entry.name} {size}": _speeds(entry, size, libraries) for entry in chosen for size in sizes or SHAPES}
     rows["geometric mean"] = [geometric_mean(column) for column in zip(*rows.values(), strict=True)]
-    table((f"G elements/s at {'/'.join(grid)}", *libraries), [(name, *(f"{speed:.2f}" for speed in row)) for name, row in rows.items()])
+    table(
+        (f"G elements/s at {'/'.join(grid)}", *libraries),
+        [(name, *(f"{speed:.2f}" for speed in row)) for name, row in rows.items()],
+    )
 
 
 def _build(chosen: list[Entry], changes: dict) -> HostLibrary:
@@ -46,9 +54,18 @@ def _build(chosen: list[Entry], changes: dict) -> HostLibrary:
 def _speeds(entry: Entry, size: str, libraries: dict[str, HostLibrary]) -> list[float]:
     work = Workload.of(entry, SHAPES[size])
     x, slope = work.tensors["x"], work.tensors["slope"].astype(entry.computing) if "slope" in work.tensors else None
-    arrays = (x, work.tensors.get("dy"), slope, work.empty(), slope.copy() if slope is not None and entry.reduces else None)
+    arrays = (
+        x,
+        work.tensors.get("dy"),
+        slope,
+        work.empty(),
+        slope.copy() if slope is not None and entry.reduces else None,
+    )
     sizes = slopes.plan(() if slope is None else slope.shape, x.shape)[1].sizes
-    calls = {name: partial(library.kernel(entry.name), *arrays, *sizes, 1, 0, *work.params.values()) for name, library in libraries.items()}
+    calls = {
+        name: partial(library.kernel(entry.name), *arrays, *sizes, 1, 0, *work.params.values())
+        for name, library in libraries.items()
+    }
     for name, call in calls.items():
         call()
         work.check(name, arrays[3])

@@ -78,7 +78,9 @@ def _widen_half(half: Expr) -> Expr:
 def _narrow_to_half(value: Expr) -> Expr:
     word = T.Bind(bits(value))
     magnitude = T.Bind(word & like(word, 0x7FFFFFFF))
-    normal = tirx.Min(_drop_bits(tirx.Max(magnitude, like(word, 112 << 23)) - like(word, 112 << 23), 13), like(word, 0x7C00))
+    normal = tirx.Min(
+        _drop_bits(tirx.Max(magnitude, like(word, 112 << 23)) - like(word, 112 << 23), 13), like(word, 0x7C00)
+    )
     # Beside 0.5, float32's spacing is that of float16's subnormals, so the addition does the rounding.
     subnormal = bits(tirx.Add(view("float32", magnitude), like(value, 0.5))) - like(word, 126 << 23)
     number = tirx.Select(magnitude < like(word, 113 << 23), subnormal, normal)

@@ -40,7 +40,14 @@ def cc(target: Target, *arguments: str | Path, cwd: Path, libc: str = "gnu") -> 
 
 def compile_freestanding(target: Target, stems: list[str], cwd: Path) -> None:
     """Each `stem.c` to a `stem.o` that needs no C library but memcpy."""
-    flags = ("-c", "-fPIC", "-ffreestanding", "-fno-stack-protector", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables")
+    flags = (
+        "-c",
+        "-fPIC",
+        "-ffreestanding",
+        "-fno-stack-protector",
+        "-fno-unwind-tables",
+        "-fno-asynchronous-unwind-tables",
+    )
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda stem: cc(target, *flags, f"{stem}.c", "-o", f"{stem}.o", cwd=cwd), stems))
 

@@ -29,7 +29,9 @@ Peer = Callable[[Workload, np.ndarray, int], Contender | None]
 """From the workload, an output array to write into if it can, and a thread count. None if it lacks the operation."""
 
 
-def measure(work: Workload, case: str, peers: Mapping[str, Peer], threads: int = 1, seconds: float = 0.3) -> dict[str, Any]:
+def measure(
+    work: Workload, case: str, peers: Mapping[str, Peer], threads: int = 1, seconds: float = 0.3
+) -> dict[str, Any]:
     """Every contender's result is checked before it is timed."""
     x = work.tensors["x"]
     out, threads_before = work.empty(), arrays.get_num_threads()
@@ -77,7 +79,9 @@ def quantized_model(work: Workload) -> Any:
     from ..forms import standard_node
 
     entry, own = work.entry, {name: work.params[name] for name in work.entry.activation.defaults}
-    constants = {name: np.array(work.params[name], entry.dtype if "zero" in name else "f4") for name in entry.params[:4]}
+    constants = {
+        name: np.array(work.params[name], entry.dtype if "zero" in name else "f4") for name in entry.params[:4]
+    }
     constants |= {name: tensor for name, tensor in work.tensors.items() if name == "slope"}
     nodes = [
         helper.make_node("DequantizeLinear", ["x", "x_scale", "x_zero_point"], ["real"]),
@@ -85,5 +89,7 @@ def quantized_model(work: Workload) -> Any:
         helper.make_node("QuantizeLinear", ["result", "y_scale", "y_zero_point"], ["y"]),
     ]
     x, y = (helper.make_tensor_value_info(name, element_code(entry.dtype), work.tensors["x"].shape) for name in "xy")
-    graph = helper.make_graph(nodes, entry.name, [x], [y], [numpy_helper.from_array(v, n) for n, v in constants.items()])
+    graph = helper.make_graph(
+        nodes, entry.name, [x], [y], [numpy_helper.from_array(v, n) for n, v in constants.items()]
+    )
     return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])

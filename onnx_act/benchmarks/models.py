@@ -41,11 +41,15 @@ def checked_sessions(source: Source, original: Model, feed: Feed, threads: int) 
     sessions = file_sessions(original, faster, threads) | {SESSION: InferenceSession(source, options(threads))}
     expected, tolerance = runtime.run(sessions[STOCK], feed), comparison.default_tolerance(original)
     for name, session in sessions.items():
-        check = comparison.check_tensors(original.label, "the outputs", name, runtime.run(session, feed), expected, tolerance)
+        check = comparison.check_tensors(
+            original.label, "the outputs", name, runtime.run(session, feed), expected, tolerance
+        )
         if check.status == "fail":
             raise MismatchError(check.describe())
     return sessions
 
 
 def time_calls(sessions: Sessions, feed: Feed, seconds: float = 1) -> dict[str, float]:
-    return interleave({name: partial(runtime.runner(session), feed) for name, session in sessions.items()}, seconds, rounds=3)
+    return interleave(
+        {name: partial(runtime.runner(session), feed) for name, session in sessions.items()}, seconds, rounds=3
+    )

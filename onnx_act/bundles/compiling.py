@@ -71,7 +71,9 @@ def resolve(name: str, cpu: str | None = None, system: str | None = None, native
     if not cpu and not extra:
         return target
     # A named processor may have more than the row, and LLVM would use it: so take the widest row that it has.
-    (present,) = worker.call("cpu.codegen", "implied_features", [(replace(target, cpu=cpu or target.cpu, features=extra),)])
+    (present,) = worker.call(
+        "cpu.codegen", "implied_features", [(replace(target, cpu=cpu or target.cpu, features=extra),)]
+    )
     wider = [row for row in TARGETS.values() if row.arch == target.arch and present >= set(row.features)]
     if target.arch == "x86_64" and not (wider and present >= set(target.features)):
         raise InputError(f"{cpu} lacks {' '.join(sorted(set(target.features) - present))}, which {target.name} needs")
@@ -84,7 +86,11 @@ def _parse_tvm_target(text: str) -> tuple[Target, str | None, tuple[str, ...]]:
     """TVM's JSON form, or its older `llvm -mtriple=…` form."""
     try:
         options = json.loads(text) if "{" in text else {"kind": "llvm", **dict(re.findall(r"-(\w+)=(\S+)", text))}
-        triple, cpu, attributes = options.get("mtriple") or targets.host().triple, options.get("mcpu"), options.get("mattr", [])
+        triple, cpu, attributes = (
+            options.get("mtriple") or targets.host().triple,
+            options.get("mcpu"),
+            options.get("mattr", []),
+        )
         attributes = attributes.split(",") if isinstance(attributes, str) else attributes
         if options["kind"] != "llvm" or not all(re.fullmatch(r"\+[\w.-]+", word, re.ASCII) for word in attributes):
             raise ValueError("the kind must be llvm, and each attribute must begin with +")

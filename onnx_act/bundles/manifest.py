@@ -37,7 +37,14 @@ def describe(entry: Entry, standard: Standard) -> dict[str, Any]:
 def write(folder: Path, target: dict[str, Any], kernels: list[dict[str, Any]], tools: dict[str, str]) -> None:
     """Describe every file that is in the folder now."""
     hashes = {path.name: files.sha256(path) for path in sorted(folder.iterdir())}
-    document = {"format": FORMAT, "version": VERSION, "target": target, "tools": tools, "kernels": kernels, "sha256": hashes}
+    document = {
+        "format": FORMAT,
+        "version": VERSION,
+        "target": target,
+        "tools": tools,
+        "kernels": kernels,
+        "sha256": hashes,
+    }
     (folder / NAME).write_text(to_json(document), encoding="utf-8")
 
 

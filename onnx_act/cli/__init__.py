@@ -14,7 +14,16 @@ from .output import example
 
 
 @click.group(
-    commands=[rewriting.export, checking.validate, rewriting.optimize, building.compile_, building.targets, looking.inspect, looking.plot, benching.bench],
+    commands=[
+        rewriting.export,
+        checking.validate,
+        rewriting.optimize,
+        building.compile_,
+        building.targets,
+        looking.inspect,
+        looking.plot,
+        benching.bench,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=example("optimize model.onnx -o faster.onnx"),
 )

@@ -49,7 +49,9 @@ def show_model_timings(seconds: dict[str, float]) -> None:
 def _chosen(settings: dict[str, Any], dtypes: Any) -> list:
     from ..catalogue import ACTIVATIONS, DIRECTIONS, entries
 
-    return entries(settings["activations"] or ACTIVATIONS, settings["directions"] or DIRECTIONS, settings["dtypes"] or dtypes)
+    return entries(
+        settings["activations"] or ACTIVATIONS, settings["directions"] or DIRECTIONS, settings["dtypes"] or dtypes
+    )
 
 
 def _kernels(threads: int, settings: dict[str, Any]) -> list[dict]:
@@ -59,12 +61,19 @@ def _kernels(threads: int, settings: dict[str, Any]) -> list[dict]:
 
     jobs = [(entry, size) for entry in _chosen(settings, ["float32"]) for size in settings["sizes"] or ("100K", "1M")]
     peers = {kernels.STOCK: kernels.stock}
-    results = [kernels.measure(Workload.of(entry, SHAPES[size]), size, peers, threads) for entry, size in track(jobs, "timing")]
+    results = [
+        kernels.measure(Workload.of(entry, SHAPES[size]), size, peers, threads) for entry, size in track(jobs, "timing")
+    ]
     rows = []
     for result in results:
         seconds = result["seconds"]
-        ratios = (f"{seconds[name] / seconds[kernels.OURS]:.2f}×" if name in seconds else "" for name in (kernels.STOCK, kernels.COPY))
-        rows.append((result["kernel"], result["case"], f"{result['elements'] / seconds[kernels.OURS] / 1e9:.2f}", *ratios))
+        ratios = (
+            f"{seconds[name] / seconds[kernels.OURS]:.2f}×" if name in seconds else ""
+            for name in (kernels.STOCK, kernels.COPY)
+        )
+        rows.append(
+            (result["kernel"], result["case"], f"{result['elements'] / seconds[kernels.OURS] / 1e9:.2f}", *ratios)
+        )
     table(("kernel", "size", "G elements/s", "vs ONNX Runtime", "vs a copy"), rows)
     return results
 
@@ -94,11 +103,19 @@ def _cuda_bundle(folder: Path, settings: dict[str, Any]) -> list[dict]:
         raise MismatchError("the bundle failed validation, so it was not timed")
     from ..benchmarks import gpu
 
-    results = list(gpu.benchmark(folder, [entry for entry in _chosen(settings, ["float32", "float16", "bfloat16"]) if entry in bundle.entries]))
+    results = list(
+        gpu.benchmark(
+            folder,
+            [entry for entry in _chosen(settings, ["float32", "float16", "bfloat16"]) if entry in bundle.entries],
+        )
+    )
     rows = []
     for result in results:
         ours = result["seconds"]["onnx-act"]
-        ratios = (f"{result['seconds'][name] / ours:.2f}×" if name in result["seconds"] else "" for name in ("eager", "torch.compile"))
+        ratios = (
+            f"{result['seconds'][name] / ours:.2f}×" if name in result["seconds"] else ""
+            for name in ("eager", "torch.compile")
+        )
         rows.append((result["kernel"], result["case"], duration(ours), f"{result['of_copy']:.0%}", *ratios))
     table(("kernel", "case", "time", "of copy bandwidth", "vs eager", "vs torch.compile"), rows)
     return results

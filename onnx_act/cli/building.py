@@ -26,7 +26,9 @@ def compile_(target: str, output: Path, **settings: Any) -> None:
 
     click.echo(f"compiling for {target} ...", err=True)
     bundle = compile_bundle(target, output, **settings)
-    click.echo(f"wrote {len(bundle.entries)} kernels for {bundle.target['name']} to {output}; `onnx-act validate` checks them")
+    click.echo(
+        f"wrote {len(bundle.entries)} kernels for {bundle.target['name']} to {output}; `onnx-act validate` checks them"
+    )
 
 
 @click.command(epilog=example("targets"))

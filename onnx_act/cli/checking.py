@@ -66,8 +66,14 @@ def show(report: Report) -> None:
         for (_, runner, inputs), checks in (item for item in groups.items() if item[0][0] == subject):
             worst = max(checks, key=lambda check: (check.status == FAIL, check.worst_ulp or 0))
             x = worst.witness.inputs.get("x") if worst.witness and worst.worst_ulp else None
-            where = worst.message if worst.status == PASS and x is None else worst.name + (x is not None) * f", x = {x or 0:.9g}"
-            rows.append((runner, inputs, f"{sum(c.status == PASS for c in checks)}/{len(checks)}", ulp(worst.worst_ulp), where))
+            where = (
+                worst.message
+                if worst.status == PASS and x is None
+                else worst.name + (x is not None) * f", x = {x or 0:.9g}"
+            )
+            rows.append(
+                (runner, inputs, f"{sum(c.status == PASS for c in checks)}/{len(checks)}", ulp(worst.worst_ulp), where)
+            )
         click.echo(printable(subject))
         table(("runner", "inputs", "passed", "worst ULP", "worst case"), rows)
     click.echo(report.summary())

@@ -44,7 +44,9 @@ def _range(context: click.Context, parameter: click.Parameter, value: str | None
     return None if value is None else (low, high)
 
 
-def _settings(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> dict[str, dict[str, float]]:
+def _settings(
+    context: click.Context, parameter: click.Parameter, values: tuple[str, ...]
+) -> dict[str, dict[str, float]]:
     chosen: dict[str, dict[str, float]] = {}
     for value in values:
         try:

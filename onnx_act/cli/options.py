@@ -26,7 +26,9 @@ def _shapes(context: click.Context, parameter: click.Parameter, values: tuple[st
 def model_inputs(command: Callable[..., Any]) -> Callable[..., Any]:
     shape_help = "Of generated inputs: 1,3,80,80, or INPUT=1,3,80,80, or DIMENSION=4. May be repeated."
     command = click.option("--seed", type=click.IntRange(0), default=0, help="Of generated inputs.")(command)
-    command = click.option("--shape", "shapes", multiple=True, callback=_shapes, metavar="SHAPE", help=shape_help)(command)
+    command = click.option("--shape", "shapes", multiple=True, callback=_shapes, metavar="SHAPE", help=shape_help)(
+        command
+    )
     return click.option("--inputs", type=PATH, help="A .npz or .npy file, or an ONNX test_data_set folder.")(command)
 
 
@@ -37,7 +39,9 @@ def choices(flag: str, name: str, allowed: Any) -> Callable[..., Any]:
         words = [word for value in values for word in value.split(",")]
         return list(dict.fromkeys(click.Choice(list(allowed)).convert(word, parameter, context) for word in words))
 
-    return click.option(flag, name, multiple=True, callback=split, metavar="LIST", help=f"Only these, of {', '.join(allowed)}.")
+    return click.option(
+        flag, name, multiple=True, callback=split, metavar="LIST", help=f"Only these, of {', '.join(allowed)}."
+    )
 
 
 activations = choices("--activation", "activations", ACTIVATIONS)

@@ -72,7 +72,9 @@ def optimize(model: Path, output: Path, form: str, tolerance: float | None, **in
     options.refuse_overwriting([output], [model, input_settings["inputs"], *faster.data_files()])
     original = open_runnable(faster)
     decisions = rewrite(faster, form)
-    counts = Counter((decision.kernel, "changed" if decision.changed else "left", decision.reason) for decision in decisions)
+    counts = Counter(
+        (decision.kernel, "changed" if decision.changed else "left", decision.reason) for decision in decisions
+    )
     if counts:
         table(("nodes", "activation", "", "why"), [(count, *key) for key, count in counts.items()])
     if not any(decision.changed for decision in decisions):
@@ -81,7 +83,10 @@ def optimize(model: Path, output: Path, form: str, tolerance: float | None, **in
         click.echo(f"Nothing to gain: {cause}. Wrote {output} with the same nodes.")
         return
 
-    feeds, runnable = feeds_for(original, input_settings["inputs"], input_settings["shapes"], input_settings["seed"]), open_runnable(faster)
+    feeds, runnable = (
+        feeds_for(original, input_settings["inputs"], input_settings["shapes"], input_settings["seed"]),
+        open_runnable(faster),
+    )
     report = Report(list(compare(runnable, original, feeds, tolerance=tolerance)), input_settings["seed"])
     if not report.ok:
         click.echo(report.summary())

@@ -48,12 +48,16 @@ class _Call:
         codes = argument_codes(entry, launch)
         self.packer, self.lock = struct.Struct(codes), threading.Lock()
         self.buffer = ctypes.create_string_buffer(self.packer.size)
-        self.table = (ctypes.c_void_p * len(codes))(*(ctypes.addressof(self.buffer) + at for at in argument_offsets(codes)))
+        self.table = (ctypes.c_void_p * len(codes))(
+            *(ctypes.addressof(self.buffer) + at for at in argument_offsets(codes))
+        )
 
     def __call__(self, addresses: list, params: tuple, stream: int) -> None:
         with self.lock:  # the driver copies the arguments before it returns
             self.packer.pack_into(self.buffer, 0, *[addresses[at] for at in self.arrays], *self.sizes, *params)
-            self.device.launch(self.function, self.launch.blocks, self.launch.threads, stream, ctypes.addressof(self.table))
+            self.device.launch(
+                self.function, self.launch.blocks, self.launch.threads, stream, ctypes.addressof(self.table)
+            )
 
 
 def launch(

@@ -29,7 +29,15 @@ def cells(row: dict[str, Any]) -> list[str]:
 
     slopes = "{:.3g} to {:.3g}".format(*row["slope_range"]) if row["slope_range"] else ""
     shares = shown("time_share", ".1%"), shown("gain_share", ".1%")
-    return [row["node"], row["kernel"], *shares, shown("output_mean", "+.3g"), shown("dead_share", ".0%"), shown("saturated_share", ".0%"), slopes]
+    return [
+        row["node"],
+        row["kernel"],
+        *shares,
+        shown("output_mean", "+.3g"),
+        shown("dead_share", ".0%"),
+        shown("saturated_share", ".0%"),
+        slopes,
+    ]
 
 
 def headline(found: dict[str, Any]) -> str:
@@ -37,15 +45,24 @@ def headline(found: dict[str, Any]) -> str:
         return "This model has none of our activations."
     share, (stock, ours) = sum(row["time_share"] for row in found["activations"]), found["seconds"].values()
     text = f"The activations take {share:.0%} of {duration(stock)}; onnx_act.InferenceSession runs it {stock / ours:.2f}× as fast."
-    return text + " The inputs were generated: give real ones with --inputs before trusting the values." * found["generated_inputs"]
+    return (
+        text
+        + " The inputs were generated: give real ones with --inputs before trusting the values."
+        * found["generated_inputs"]
+    )
 
 
 def render(found: dict[str, Any]) -> str:
     rows = []
     for row in found["activations"]:
         charts = [_chart(row["histograms"][name]) if name in row["histograms"] else "" for name in ("input", "output")]
-        rows.append("".join(f"<td>{cell}</td>" for cell in (*(escape(printable(cell)) for cell in cells(row)), *charts)))
-    title, header = escape(printable(found["model"])), "".join(f"<th>{name}</th>" for name in (*COLUMNS, "input", "output"))
+        rows.append(
+            "".join(f"<td>{cell}</td>" for cell in (*(escape(printable(cell)) for cell in cells(row)), *charts))
+        )
+    title, header = (
+        escape(printable(found["model"])),
+        "".join(f"<th>{name}</th>" for name in (*COLUMNS, "input", "output")),
+    )
     body = "\n".join(f"<tr>{row}</tr>" for row in (header, *rows))
     return (
         f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>\n'
@@ -59,6 +76,10 @@ def _chart(histogram: dict[str, Any]) -> str:
     for at, count in enumerate(counts):
         height = HEIGHT * (count / tallest) ** 0.5  # a square root keeps the tails visible
         colour = "#e08214" if low + (at + 0.5) * (high - low) / len(counts) < 0 else "#3b6fb6"
-        parts.append(f'<rect x="{at * width:g}" y="{HEIGHT - height:.1f}" width="{width:g}" height="{height:.1f}" fill="{colour}"/>')
-    parts.append(f'<text y="{HEIGHT + 11}">{low:.3g}</text><text x="{WIDTH}" y="{HEIGHT + 11}" text-anchor="end">{high:.3g}</text>')
+        parts.append(
+            f'<rect x="{at * width:g}" y="{HEIGHT - height:.1f}" width="{width:g}" height="{height:.1f}" fill="{colour}"/>'
+        )
+    parts.append(
+        f'<text y="{HEIGHT + 11}">{low:.3g}</text><text x="{WIDTH}" y="{HEIGHT + 11}" text-anchor="end">{high:.3g}</text>'
+    )
     return f'<svg width="{WIDTH}" height="{HEIGHT + 13}" role="img">{"".join(parts)}</svg>'

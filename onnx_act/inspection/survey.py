@@ -53,14 +53,18 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
 
     total, rows = sum(node_seconds.values()) or 1, []
     # Lacking a kernel for a type, ONNX Runtime expands a node into nameless ones. Such nodes share that time by size.
-    expanded = {at: o.count for at, o in enumerate(observers) if at not in node_seconds and o.site.entry.dtype != "float32"}
+    expanded = {
+        at: o.count for at, o in enumerate(observers) if at not in node_seconds and o.site.entry.dtype != "float32"
+    }
     expanded_size = sum(expanded.values()) or 1
     for number, observer in enumerate(observers):
         stock = node_seconds.get(number, node_seconds.get(EXPANDED, 0) * expanded.get(number, 0) / expanded_size)
         ours = observer.seconds * observer.visits / len(feeds)
         rows.append(observer.summary() | {"time_share": stock / total, "gain_share": max(stock - ours, 0) / total})
     stock_session = runtime.session(model.proto.SerializeToString(), models.options(1), folder=model.folder)
-    seconds = models.time_calls({"stock": stock_session, "ours": InferenceSession(source, models.options(1))}, feeds[0], 0.5)
+    seconds = models.time_calls(
+        {"stock": stock_session, "ours": InferenceSession(source, models.options(1))}, feeds[0], 0.5
+    )
     return FORMAT | {"model": model.label, "generated_inputs": inputs is None, "seconds": seconds, "activations": rows}
 
 
@@ -108,7 +112,9 @@ class _Observer:
         self.highest = np.maximum(known, highest)
         self.total += float(y.sum(dtype=np.float64, where=np.isfinite(y)))
         self.count += int(np.isfinite(y).sum())
-        picked = np.random.default_rng(0).integers(0, x.size, SAMPLES // self.visits) if x.size > SAMPLES else slice(None)
+        picked = (
+            np.random.default_rng(0).integers(0, x.size, SAMPLES // self.visits) if x.size > SAMPLES else slice(None)
+        )
         for name, values in (("input", x), ("output", y)):
             self.samples[name].append(values.ravel()[picked])
 
@@ -124,7 +130,9 @@ class _Observer:
             "params": self.site.params,
             "output_mean": self.total / self.count if self.count else None,
             "dead_share": None if self.highest is None else float(np.mean(self.highest <= 0)),
-            "saturated_share": float(np.mean(self.highest < SATURATED_BELOW)) if self.highest is not None and saturates else None,
+            "saturated_share": float(np.mean(self.highest < SATURATED_BELOW))
+            if self.highest is not None and saturates
+            else None,
             "slope_range": self.slope_range,
             "histograms": {name: _histogram(np.concatenate(parts)) for name, parts in self.samples.items() if parts},
         }

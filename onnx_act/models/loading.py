@@ -89,7 +89,9 @@ def save(model: Model, path: str | os.PathLike) -> None:
     with files.staged(path) as scratch:
         if stored := model.external_tensors():
             name = f"{scratch.name}.data"
-            name = f"{scratch.name}.{secrets.token_hex(4)}.data" if Path(path).resolve().with_name(name).exists() else name
+            name = (
+                f"{scratch.name}.{secrets.token_hex(4)}.data" if Path(path).resolve().with_name(name).exists() else name
+            )
             with scratch.with_name(name).open("wb") as data:
                 for tensor in stored:
                     data.write(bytes(-data.tell() % 64))
@@ -119,7 +121,9 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and whatever its subgraphs read."""
     names = list(node.input)
     for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)} | {name for n in graph.node for name in n.output}
+        own = {value.name for value in (*graph.input, *graph.initializer)} | {
+            name for n in graph.node for name in n.output
+        }
         inner = [name for n in graph.node for name in reads(n)] + [value.name for value in graph.output]
         names += [name for name in inner if name not in own]
     return names
@@ -128,7 +132,9 @@ def reads(node: onnx.NodeProto) -> list[str]:
 def tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for body in bodies(proto):
         yield from getattr(body, "initializer", ())
-        yield from (a.t for node in body.node if node.op_type == "Constant" for a in node.attribute if a.name == "value")
+        yield from (
+            a.t for node in body.node if node.op_type == "Constant" for a in node.attribute if a.name == "value"
+        )
 
 
 def weight_bytes(proto: onnx.ModelProto) -> int:
@@ -200,7 +206,9 @@ def _check_external_data(model: Model) -> None:
         relative = Path(place["location"])
         path = (model.folder or Path()) / relative
         if relative.is_absolute() or ".." in relative.parts or not (place["offset"] + place["length"]).isdecimal():
-            raise InputError(f"{model.label} puts the external data of {tensor.name!r} outside its folder, or garbles it")
+            raise InputError(
+                f"{model.label} puts the external data of {tensor.name!r} outside its folder, or garbles it"
+            )
         if not path.is_file():
             raise MissingDataError(f"{model.label} needs the external data file {path}, which is missing")
         if path.stat().st_size < int(place["offset"] or 0) + int(place["length"] or 0):
@@ -211,7 +219,10 @@ def _chunks(model: Model, tensor: onnx.TensorProto) -> Iterator[bytes]:
     place = _place(tensor)
     with ((model.folder or Path()) / place["location"]).open("rb") as data:
         data.seek(int(place["offset"] or 0))
-        left = int(place["length"] or 0) or prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        left = (
+            int(place["length"] or 0)
+            or prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+        )
         while chunk := data.read(min(left, 1 << 24)):
             left -= len(chunk)
             yield chunk

@@ -49,13 +49,18 @@ def import_domain(proto: onnx.ModelProto, domain: str, version: int) -> None:
 
 def type_of(value: onnx.ValueInfoProto) -> Type:
     tensor = value.type.tensor_type
-    dims = tuple(dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None for dim in tensor.shape.dim)
+    dims = tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in tensor.shape.dim
+    )
     return Type(element_name(tensor.elem_type), dims if tensor.HasField("shape") else None)
 
 
 def _dequantized(codes: np.ndarray, scale: np.ndarray, zero: Any = 0, axis: int = 1) -> np.ndarray:
     shape = (-1,) + (1,) * (codes.ndim - 1 - axis % codes.ndim) if scale.size > 1 else ()
-    return (codes.astype(scale.dtype) - np.reshape(zero, shape if np.size(zero) > 1 else ()).astype(scale.dtype)) * scale.reshape(shape)
+    return (
+        codes.astype(scale.dtype) - np.reshape(zero, shape if np.size(zero) > 1 else ()).astype(scale.dtype)
+    ) * scale.reshape(shape)
 
 
 # How exporters dress up a slope. Inputs and attributes are passed as they come.
@@ -64,7 +69,9 @@ FOLDS: dict[str, Callable[..., np.ndarray]] = {
     "Neg": lambda x: -x,
     "Sub": lambda x, y: x - y,
     "Cast": lambda x, to, **_: x.astype(helper.tensor_dtype_to_np_dtype(to)),
-    "Reshape": lambda x, shape, allowzero=0: x.reshape([d or (0 if allowzero else x.shape[at]) for at, d in enumerate(shape)]),
+    "Reshape": lambda x, shape, allowzero=0: x.reshape(
+        [d or (0 if allowzero else x.shape[at]) for at, d in enumerate(shape)]
+    ),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(np.ravel(axes))),
     "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(axes)),
     "Transpose": lambda x, perm=None: x.transpose(perm),
@@ -93,7 +100,9 @@ class Scope:
             for name in reads(node):
                 self.consumers[name].append(node)
             if node.op_type in CONTROL_FLOW:
-                self.children += [Scope(model, *pair, self) for pair in zip(subgraphs(node), subgraphs(typed_node), strict=True)]
+                self.children += [
+                    Scope(model, *pair, self) for pair in zip(subgraphs(node), subgraphs(typed_node), strict=True)
+                ]
         self._edits: dict[int, list[Node]] = {}
 
     @classmethod
@@ -130,13 +139,28 @@ class Scope:
             return self.parent.constant(name, folds) if self.parent and name not in self.inputs else None
         if is_standard(node, "Constant") and node.attribute:
             kind, value = next(iter(attributes(node).items()))
-            return self._read(value) if kind == "value" else np.array(value, {"f": "f4", "i": "i8"}[kind[6]]) if kind[6] in "fi" else None
+            return (
+                self._read(value)
+                if kind == "value"
+                else np.array(value, {"f": "f4", "i": "i8"}[kind[6]])
+                if kind[6] in "fi"
+                else None
+            )
         if not folds or not is_standard(node, *FOLDS):
             return None
         arguments = [self.constant(source, folds - 1) for source in node.input if source]
         try:
-            return None if any(a is None for a in arguments) else np.asarray(FOLDS[node.op_type](*arguments, **attributes(node)))
-        except (TypeError, ValueError, IndexError, ZeroDivisionError):  # a rarer option, or a fault that the runtime will name
+            return (
+                None
+                if any(a is None for a in arguments)
+                else np.asarray(FOLDS[node.op_type](*arguments, **attributes(node)))
+            )
+        except (
+            TypeError,
+            ValueError,
+            IndexError,
+            ZeroDivisionError,
+        ):  # a rarer option, or a fault that the runtime will name
             return None
 
     def sole_consumer(self, name: str) -> Node | None:
@@ -187,7 +211,9 @@ class Scope:
         if prod(tensor.dims) > MAX_CONSTANT:
             return None
         try:  # reading external data would change the tensor
-            return numpy_helper.to_array(copy.copy(tensor) if tensor.external_data else tensor, str(self.model.folder or ""))
+            return numpy_helper.to_array(
+                copy.copy(tensor) if tensor.external_data else tensor, str(self.model.folder or "")
+            )
         except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
             raise InputError(f"{self.model.label}: cannot read the tensor {tensor.name!r}: {error}") from error
 
@@ -205,7 +231,9 @@ def _inferred(model: Model) -> onnx.GraphProto:
             light.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
     for body in bodies(light):
         _drop_stale_shapes(body)
-    whole = onnx.ModelProto(ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import, functions=proto.functions, graph=light)
+    whole = onnx.ModelProto(
+        ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import, functions=proto.functions, graph=light
+    )
     try:
         return onnx.shape_inference.infer_shapes(whole).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):

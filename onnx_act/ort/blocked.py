@@ -95,7 +95,10 @@ class _Pass:
         if node.op_type != "Conv":
             return node.op_type.startswith("Reorder") and not settings.get("channels_last")
         kernel, pads = (self.scope.type(node.input[1]).shape or ())[2:], settings.get("pads", [0] * 4)
-        plain = settings.get("auto_pad", b"NOTSET") == b"NOTSET" and {*settings.get("strides", ()), *settings.get("dilations", ())} <= {1}
+        plain = settings.get("auto_pad", b"NOTSET") == b"NOTSET" and {
+            *settings.get("strides", ()),
+            *settings.get("dilations", ()),
+        } <= {1}
         return plain and kernel == (pads[0] + pads[2] + 1, pads[1] + pads[3] + 1)
 
     def _undo_broadcast(self, last: Node) -> None:
@@ -106,8 +109,16 @@ class _Pass:
         if len(targets) == 2 and targets[0] == targets[1] and self.scope.sole_consumer(last.input[0]):
             split, merge = self.scope.constant(targets[0]), self.scope.constant(last.input[1])
             names = [view.input[0] for view in views if view]
-            ours = split is not None and merge is not None and (split.tolist(), merge.tolist()) == _views(int(merge[-3:][0]))
-            if ours and self._extent(names[0]) == self._extent(names[1]) and (conv := self._into_convolution(names, add.input)):  # type: ignore[union-attr]
+            ours = (
+                split is not None
+                and merge is not None
+                and (split.tolist(), merge.tolist()) == _views(int(merge[-3:][0]))
+            )
+            if (
+                ours
+                and self._extent(names[0]) == self._extent(names[1])
+                and (conv := self._into_convolution(names, add.input))
+            ):  # type: ignore[union-attr]
                 conv.output[0] = last.output[0]
                 self.extents[last.output[0]] = self._extent(names[0])
                 self.scope.replace(last, [conv])
@@ -143,7 +154,11 @@ class _Pass:
 
     def concat(self, node: Node) -> Nodes | None:
         parts = [self.blocked[name] for name in node.input if name in self.blocked]
-        if attributes(node)["axis"] not in (1, -3) or len(parts) < len(node.input) or any(p.channels != p.padded for p in parts):
+        if (
+            attributes(node)["axis"] not in (1, -3)
+            or len(parts) < len(node.input)
+            or any(p.channels != p.padded for p in parts)
+        ):
             return None
         moved = helper.make_node("Concat", [part.name for part in parts], node.output, axis=1)
         return self._leaving([moved], node.output[0], sum(part.channels for part in parts))
@@ -154,14 +169,20 @@ class _Pass:
             return None
         names, (channels, padded) = [operand.name for operand in operands], (operands[0].channels, operands[0].padded)
         left, right = (self.scope.type(name).shape for name in node.input)
-        if self._extent(names[0]) == self._extent(names[1]) or (left is not None and None not in left and left == right):
+        if self._extent(names[0]) == self._extent(names[1]) or (
+            left is not None and None not in left and left == right
+        ):
             self.extents[node.output[0]] = self._extent(names[0])
             summed = self._into_convolution(names, node.input) if node.op_type == "Add" else None
-            return self._leaving([summed or helper.make_node(node.op_type, names, node.output)], node.output[0], channels)
+            return self._leaving(
+                [summed or helper.make_node(node.op_type, names, node.output)], node.output[0], channels
+            )
         # The shapes may differ, and broadcasting is right only with the block as an axis of its own.
         split, merge = (self.scope.add_constant("view", np.array(shape)) for shape in _views(padded))
         *inputs, result = (self.scope.fresh(node.output[0]) for _ in range(3))
-        nodes = [helper.make_node("Reshape", [name, split], [target]) for name, target in zip(names, inputs, strict=True)]
+        nodes = [
+            helper.make_node("Reshape", [name, split], [target]) for name, target in zip(names, inputs, strict=True)
+        ]
         nodes += [helper.make_node(node.op_type, inputs, [result]), helper.make_node("Reshape", [result, merge], [""])]
         return self._leaving(nodes, node.output[0], channels)
 
@@ -170,7 +191,13 @@ class _Pass:
         for name, view, other in zip(names, seen_as, names[::-1], strict=True):
             conv = self.scope.producers.get(name)
             alone = self.scope.sole_consumer(view) and self.scope.sole_consumer(name)
-            if alone and conv and (conv.domain, conv.op_type) == (NCHWC, "Conv") and len(conv.input) < 4 and "activation" not in attributes(conv):
+            if (
+                alone
+                and conv
+                and (conv.domain, conv.op_type) == (NCHWC, "Conv")
+                and len(conv.input) < 4
+                and "activation" not in attributes(conv)
+            ):
                 inputs = [*conv.input, ""][:3] + [other]
                 return Node(op_type="Conv", domain=NCHWC, input=inputs, output=[""], attribute=conv.attribute)
         return None
@@ -178,14 +205,21 @@ class _Pass:
     def batch_normalization(self, node: Node) -> Nodes | None:
         """As a depthwise convolution, which is what ONNX Runtime makes of one inside the layout."""
         source, values = self.blocked[node.input[0]], [self.scope.constant(name) for name in node.input[1:]]
-        known = [value for value in values if value is not None and value.shape == (source.channels,) and value.dtype == "f4"]
+        known = [
+            value for value in values if value is not None and value.shape == (source.channels,) and value.dtype == "f4"
+        ]
         if len(known) != 4:
             return None
         scale, shift, mean, variance = known
         with np.errstate(all="ignore"):
             factor = scale / np.sqrt(variance + np.float32(attributes(node).get("epsilon", 1e-5)))
-            weights, bias = (np.pad(part, (0, source.padded - source.channels)) for part in (factor, shift - mean * factor))
-        constants = [self.scope.add_constant("weights", weights.reshape(-1, 1, 1, 1)), self.scope.add_constant("bias", bias)]
+            weights, bias = (
+                np.pad(part, (0, source.padded - source.channels)) for part in (factor, shift - mean * factor)
+            )
+        constants = [
+            self.scope.add_constant("weights", weights.reshape(-1, 1, 1, 1)),
+            self.scope.add_constant("bias", bias),
+        ]
         conv = helper.make_node("Conv", [source.name, *constants], node.output, domain=NCHWC, group=source.padded)
         return self._leaving([conv], node.output[0], source.channels)
 

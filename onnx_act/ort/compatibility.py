@@ -43,7 +43,9 @@ def inline_functions(model: Model) -> bool:
     needed = {item.domain: item for function in model.proto.functions for item in function.opset_import}
     model.proto.opset_import.extend(item for domain, item in needed.items() if domain not in imported)
     _spell_out_defaults(model.proto)
-    model.proto = _converted(model, "expand its functions", lambda: inliner.inline_selected_functions(model.proto, ours, True))
+    model.proto = _converted(
+        model, "expand its functions", lambda: inliner.inline_selected_functions(model.proto, ours, True)
+    )
     return True
 
 
@@ -61,7 +63,9 @@ def _spell_out_defaults(proto: onnx.ModelProto) -> None:
     defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in proto.functions}
     for node in (node for body in bodies(proto) for node in body.node):
         given = {attribute.name for attribute in node.attribute}
-        node.attribute.extend(a for a in defaults.get((node.domain, node.op_type, node.overload), ()) if a.name not in given)
+        node.attribute.extend(
+            a for a in defaults.get((node.domain, node.op_type, node.overload), ()) if a.name not in given
+        )
 
 
 @cache
@@ -73,7 +77,9 @@ def _newest(kind: str, wanted: int) -> int:
     graph = helper.make_graph([], "probe", [value], [value])
     for version in range(min(wanted, 99), ALWAYS_LOADS[kind], -1):
         versions = ALWAYS_LOADS | {kind: version}
-        probe = helper.make_model(graph, ir_version=versions["ir_version"], opset_imports=[helper.make_opsetid("", versions["opset"])])
+        probe = helper.make_model(
+            graph, ir_version=versions["ir_version"], opset_imports=[helper.make_opsetid("", versions["opset"])]
+        )
         try:
             runtime.session(probe.SerializeToString(), runtime.options(threads=1))
         except InputError:
@@ -86,7 +92,11 @@ def _relabel(model: Model, newest: int) -> None:
     """Sound only if no operator in the model changed after `newest`."""
     opset = opset_of(model.proto)
     used = {node.op_type for body in bodies(model.proto) for node in body.node if node.domain in ("", "ai.onnx")}
-    changed = [name for name in sorted(used) if not onnx.defs.has(name) or onnx.defs.get_schema(name, opset).since_version > newest]
+    changed = [
+        name
+        for name in sorted(used)
+        if not onnx.defs.has(name) or onnx.defs.get_schema(name, opset).since_version > newest
+    ]
     if changed or opset > onnx.defs.onnx_opset_version():
         cause = f"{model.label} uses {', '.join(changed) or 'operators'} of opset {opset}, and ONNX Runtime stops at {newest}"
         raise InputError(f"{cause}; export it at opset {newest} or lower, or upgrade onnxruntime")
@@ -111,7 +121,9 @@ def _upgrade(model: Model) -> None:
                 raise InputError(f"{model.label}: the opset 6 PRelu {node.name or node.output[0]!r} needs known ranks")
             axes, placed = list(range(1, len(shape) - 1)), scope.fresh(node.input[1])
             if axes:
-                scope.replace(node, [helper.make_node("Unsqueeze", [node.input[1]], [placed], axes=np.array(axes)), node])
+                scope.replace(
+                    node, [helper.make_node("Unsqueeze", [node.input[1]], [placed], axes=np.array(axes)), node]
+                )
                 node.input[1] = placed
     root.commit()
     doing = f"convert it from opset {opset_of(model.proto)}"

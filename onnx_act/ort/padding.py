@@ -32,7 +32,13 @@ def pad_channels(scope: Scope, sites: list[Site]) -> list[Site]:
         channels = shape[0] if shape and len(shape) == 4 else None
         if isinstance(channels, int) and channels > MULTIPLE and channels % MULTIPLE and _group(node) == 1:
             chain = _follow(scope, node, channels, by_input)
-            if chain and chain.sites and _widen(scope, chain, channels):
+            # The gain is in depthwise convolutions. For others the added work costs as much as it saves.
+            if (
+                chain
+                and chain.sites
+                and any(_group(part) > 1 for part in chain.nodes)
+                and _widen(scope, chain, channels)
+            ):
                 changed += chain.sites
     return changed
 
@@ -52,7 +58,11 @@ def _follow(scope: Scope, first: Node, channels: int, by_input: dict[str, Site])
             break
         node = readers[0]
         per_channel = site and (site.slope is None or np.shape(site.slope) in ((channels, 1, 1), (1, channels, 1, 1)))
-        depthwise = is_standard(node, "Conv") and _group(node) == channels and (scope.type(node.input[1]).shape or [0])[0] == channels
+        depthwise = (
+            is_standard(node, "Conv")
+            and _group(node) == channels
+            and (scope.type(node.input[1]).shape or [0])[0] == channels
+        )
         if site and per_channel and len(site.nodes) == 1:
             chain.sites.append(site)
         elif depthwise or is_standard(node, "BatchNormalization", "MaxPool", "AveragePool", "Relu"):
@@ -65,9 +75,13 @@ def _follow(scope: Scope, first: Node, channels: int, by_input: dict[str, Site])
 
 def _widen(scope: Scope, chain: _Chain, channels: int) -> bool:
     places = [(node, at) for node in chain.nodes for at in range(1, len(node.input)) if node.input[at]]
-    own, mixing = ([scope.constant(node.input[at]) for node, at in each] for each in (places, [(end, 1) for end in chain.ends]))
+    own, mixing = (
+        [scope.constant(node.input[at]) for node, at in each] for each in (places, [(end, 1) for end in chain.ends])
+    )
     values = [value for value in own if value is not None and value.shape[:1] == (channels,)]
-    weights = [value for value in mixing if value is not None and value.shape[1:2] == (channels,) and np.isfinite(value).all()]
+    weights = [
+        value for value in mixing if value is not None and value.shape[1:2] == (channels,) and np.isfinite(value).all()
+    ]
     # Weights behind a DequantizeLinear must stay there, or the convolution is no longer a quantised one.
     stored = all(node.input[1] in scope.initializers for node in (chain.nodes[0], *chain.ends))
     if len(values) < len(own) or len(weights) < len(mixing) or not stored:

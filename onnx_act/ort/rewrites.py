@@ -16,13 +16,20 @@ from ..models.sites import Site
 def lacks_stock_kernel(site: Site) -> bool:
     """ONNX Runtime has none for bfloat16, and in float64 only Relu."""
     entry = site.entry
-    return not site.is_custom and (entry.dtype == "bfloat16" or (entry.dtype == "float64" and entry.activation.name != "relu"))
+    return not site.is_custom and (
+        entry.dtype == "bfloat16" or (entry.dtype == "float64" and entry.activation.name != "relu")
+    )
 
 
 def as_leaky_relu(site: Site) -> Site | None:
     """A PReLU whose slopes are all equal, which ONNX Runtime can then fuse into a convolution."""
     slope = site.slope
-    if not isinstance(slope, np.ndarray) or not site.has_finite_slope or not slope.size or (slope != slope.flat[0]).any():
+    if (
+        not isinstance(slope, np.ndarray)
+        or not site.has_finite_slope
+        or not slope.size
+        or (slope != slope.flat[0]).any()
+    ):
         return None
     entry = site.entry._replace(activation=ACTIVATIONS["leaky_relu"])
     return replace(site, entry=entry, slope=None, params={"alpha": float(slope.flat[0])})
@@ -96,7 +103,9 @@ def portable(site: Site, y: str | None = None) -> Nodes:
 
 def _fastest_body(entry: Entry, finite: bool) -> Nodes:
     def activation(x: str, y: str) -> Nodes:
-        return two_relus(x, "slope", y, str) if finite else [forms.standard_node(entry, [x, *entry.inputs[1:]], y, None)]
+        return (
+            two_relus(x, "slope", y, str) if finite else [forms.standard_node(entry, [x, *entry.inputs[1:]], y, None)]
+        )
 
     if entry.dtype == "float32":
         return activation("x", "y")

@@ -18,7 +18,10 @@ from ..native import get_library_path
 
 CPU = "CPUExecutionProvider"
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-FAILURES = (RuntimeError, *(error for error in vars(ort_state).values() if isinstance(error, type) and issubclass(error, Exception)))
+FAILURES = (
+    RuntimeError,
+    *(error for error in vars(ort_state).values() if isinstance(error, type) and issubclass(error, Exception)),
+)
 
 
 def options(threads: int = 0, library: bool = False) -> ort.SessionOptions:
@@ -38,7 +41,9 @@ def explained(doing: str) -> Iterator[None]:
     except FAILURES as error:
         if isinstance(error, MissingToolError):
             raise
-        text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ", "", str(error))
+        text = re.sub(
+            r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ", "", str(error)
+        )
         raise InputError(f"ONNX Runtime cannot {doing}: {' '.join(text.split())[:400]}") from error
 
 
@@ -46,7 +51,9 @@ def session(
     model: bytes | Path, settings: ort.SessionOptions | None = None, provider: str = CPU, folder: Path | None = None
 ) -> ort.InferenceSession:
     if provider not in (installed := ort.get_available_providers()):
-        raise MissingToolError(f"the provider {provider} is not installed; this ONNX Runtime has {', '.join(installed)}")
+        raise MissingToolError(
+            f"the provider {provider} is not installed; this ONNX Runtime has {', '.join(installed)}"
+        )
     settings = settings or options()
     if folder:
         settings.add_session_config_entry(EXTERNAL_DATA_FOLDER, str(folder))
@@ -68,7 +75,9 @@ def runner(made: ort.InferenceSession) -> Callable[[Mapping[str, np.ndarray]], l
     def through_values(feeds: Mapping[str, np.ndarray]) -> list:
         arrays = {name: np.asarray(array, order="C") for name, array in feeds.items()}
         values = {
-            name: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(array.view(f"u{array.itemsize}"), element_code(array.dtype))
+            name: ort.OrtValue.ortvalue_from_numpy_with_onnx_type(
+                array.view(f"u{array.itemsize}"), element_code(array.dtype)
+            )
             for name, array in arrays.items()
         }
         results = made.run_with_ort_values(None, values)

@@ -57,13 +57,17 @@ class InferenceSession(ort.InferenceSession):
         changed = compatibility.make_loadable(model) or isinstance(path_or_bytes, onnx.ModelProto)
         swap = Swap(model, enabled=_runs_on_cpu(providers, sess_options))
         source = model.proto.SerializeToString() if changed or swap.changed_model else path_or_bytes
-        entries = {runtime.EXTERNAL_DATA_FOLDER: str(model.folder)} if model.folder and isinstance(source, bytes) else {}
+        entries = (
+            {runtime.EXTERNAL_DATA_FOLDER: str(model.folder)} if model.folder and isinstance(source, bytes) else {}
+        )
         self._needs_library = swap.has_candidates or any(item.domain == DOMAIN for item in model.proto.opset_import)
         if not swap.has_candidates or not self._load_swapped(source, entries, model, swap):
             with self._options(entries) as options:
                 self._load(source, options)
 
-    def set_providers(self, providers: Sequence[Any] | None = None, provider_options: Sequence[dict] | None = None) -> None:
+    def set_providers(
+        self, providers: Sequence[Any] | None = None, provider_options: Sequence[dict] | None = None
+    ) -> None:
         InferenceSession.__init__(self, self._source, self._given_options, providers, provider_options, **self._kwargs)
 
     def get_session_options(self) -> ort.SessionOptions:

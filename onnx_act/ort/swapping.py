@@ -73,9 +73,13 @@ def _absorb_casts(site: Site) -> Site:
     """Where ONNX Runtime has left both casts around a float16 activation, our float16 kernel does all three."""
     scope = site.scope
     before, after = scope.producers.get(site.x), scope.sole_consumer(site.y)
-    if not (before and after and is_standard(before, "Cast") and is_standard(after, "Cast")) or isinstance(site.slope, str):
+    if not (before and after and is_standard(before, "Cast") and is_standard(after, "Cast")) or isinstance(
+        site.slope, str
+    ):
         return site
     types = site.entry.dtype, scope.type(before.input[0]).dtype, attributes(after)["to"]
     if types != ("float32", "float16", onnx.TensorProto.FLOAT16):
         return site
-    return replace(site, entry=site.entry._replace(dtype="float16"), nodes=[before, *site.nodes, after], x=before.input[0])
+    return replace(
+        site, entry=site.entry._replace(dtype="float16"), nodes=[before, *site.nodes, after], x=before.input[0]
+    )

@@ -66,14 +66,18 @@ class Taps:
         nodes.append(helper.make_node("Tap", names, [scope.fresh(f"tap{number}")], domain=DOMAIN, tap=number))
         scope.replace(after, nodes)
 
-    def run(self, feeds: Sequence[Mapping[str, np.ndarray]], provider: str = runtime.CPU, library: bool = False) -> None:
+    def run(
+        self, feeds: Sequence[Mapping[str, np.ndarray]], provider: str = runtime.CPU, library: bool = False
+    ) -> None:
         model = self.root.model
         import_domain(model.proto, DOMAIN, 1)
         self.root.commit(keep_unused=True)
         settings = runtime.options(library=library)
         settings.register_custom_ops_library(_library())
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        settings.execution_order = ort.ExecutionOrder.PRIORITY_BASED  # in file order, so each tensor is freed after its tap
+        settings.execution_order = (
+            ort.ExecutionOrder.PRIORITY_BASED
+        )  # in file order, so each tensor is freed after its tap
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         session = runtime.session(model.proto.SerializeToString(), settings, provider, model.folder)
         _active.update(self._listeners)

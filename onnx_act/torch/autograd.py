@@ -14,7 +14,9 @@ class SavingInput(Function):
     """A gradient taken from the output would lose its digits, so in place, `original` is a copy of x to save."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor | None, original: Tensor | None, name: str, params: tuple) -> Tensor:
+    def forward(
+        ctx: Any, x: Tensor, weight: Tensor | None, original: Tensor | None, name: str, params: tuple
+    ) -> Tensor:
         ctx.settings = name, params
         ctx.save_for_backward(x if original is None else original, weight)
         if original is not None:
@@ -36,7 +38,7 @@ class SavingSigns(Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, name: str, params: tuple, in_place: bool) -> Tensor:
-        if kernels.can_mask(x):
+        if kernels.is_dense_on_cpu(x):
             y, signs = kernels.forward_masked(name, x, params, in_place)
             ctx.settings = name, params, y.stride()
         else:
@@ -51,8 +53,17 @@ class SavingSigns(Function):
     def backward(ctx: Any, dy: Tensor) -> tuple:
         (signs,) = ctx.saved_tensors
         if not is_plain(dy):  # batched or traced: PyTorch's own product with the derivative
-            return dy * _through_signs(torch.ones(dy.shape, dtype=dy.dtype, device=signs.device), signs, ctx.settings), None, None, None
-        dx = _Linear.apply(dy, signs.detach(), ctx.settings) if torch.is_grad_enabled() else _through_signs(dy, signs, ctx.settings)
+            return (
+                dy * _through_signs(torch.ones(dy.shape, dtype=dy.dtype, device=signs.device), signs, ctx.settings),
+                None,
+                None,
+                None,
+            )
+        dx = (
+            _Linear.apply(dy, signs.detach(), ctx.settings)
+            if torch.is_grad_enabled()
+            else _through_signs(dy, signs, ctx.settings)
+        )
         return dx, None, None, None
 
 
@@ -80,3 +91,7 @@ def _through_signs(dy: Tensor, signs: Tensor, settings: tuple) -> Tensor:
 def is_plain(tensor: Tensor) -> bool:
     """Whether it is nothing but its memory: no subclass, batch, lazy sign or missing storage."""
     return type(tensor) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor) and not tensor.is_neg()
+
+
+# `Function.apply` first looks for `torch.func` transforms, which the caller has already ruled out.
+saving_input, saving_signs = super(Function, SavingInput).apply, super(Function, SavingSigns).apply

@@ -9,7 +9,7 @@ from onnx_act_kernels.errors import InputError
 
 from ..catalogue import ACTIVATIONS, SELU_ALPHA, SELU_GAMMA
 from . import kernels, operators, stock
-from .autograd import SavingInput, SavingSigns, is_plain
+from .autograd import is_plain, saving_input, saving_signs
 
 Tensor = Any
 
@@ -56,9 +56,9 @@ def apply(name: str, x: Tensor, weight: Tensor | None, params: tuple[float, ...]
     if in_place and (x if x._base is None else x._base).is_leaf:  # autograd would object only after x is overwritten
         raise RuntimeError("a leaf tensor that requires grad, or a view of one, is being used in an in-place operation")
     if weight is None and not ACTIVATIONS[name].exponential:
-        if kernels.can_mask(x) or not params or (in_place and params[0] >= 0):
-            return SavingSigns.apply(x, name, params, in_place)
-    return SavingInput.apply(x, weight, x.clone() if in_place else None, name, params)
+        if kernels.is_dense_on_cpu(x) or not params or (in_place and params[0] >= 0):
+            return saving_signs(x, name, params, in_place)
+    return saving_input(x, weight, x.clone() if in_place else None, name, params)
 
 
 def _is_exporting() -> bool:
@@ -72,7 +72,13 @@ def _suits_kernels(x: Tensor, compiling: bool) -> bool:
     else:
         transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
         usable = is_plain(x) and not transformed and not torch._C._is_tracing()
-    return usable and x.dtype in kernels.DTYPES and (x.is_cpu or x.is_cuda) and x.layout == torch.strided and not x.is_nested
+    return (
+        usable
+        and x.dtype in kernels.DTYPES
+        and (x.is_cpu or x.is_cuda)
+        and x.layout == torch.strided
+        and not x.is_nested
+    )
 
 
 def _prepared_for_prelu(x: Tensor, weight: Tensor) -> Tensor:
@@ -83,4 +89,6 @@ def _prepared_for_prelu(x: Tensor, weight: Tensor) -> Tensor:
         raise InputError(f"the weight is on {weight.device}, but the input is on {x.device}")
     device = "cpu" if x.is_cpu else "cuda"
     # PyTorch's PReLU follows autocast too. Our weight stays in float32.
-    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) and x.dtype != torch.float64 else x
+    return (
+        x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) and x.dtype != torch.float64 else x
+    )

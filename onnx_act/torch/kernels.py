@@ -1,12 +1,18 @@
-"""One forward or backward pass on tensors. PReLU's weight lies along axis 1, as in PyTorch."""
+"""One forward or backward pass on tensors. PReLU's weight lies along axis 1, as in PyTorch.
 
-from collections.abc import Sequence
+A kernel leaves the caches cold, and each PyTorch call from Python then costs several microseconds. So the usual
+tensors go to the kernel by their addresses, with as few calls as can be.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import torch
+from torch import channels_last, empty_like, get_num_threads
 
 from .. import layouts, native
-from ..catalogue import FLOAT_TYPES, Entry, entries
+from ..catalogue import FLOAT_TYPES, entries
 from .tensors import OPENMP, TORCH
 
 Tensor = Any
@@ -14,32 +20,56 @@ DTYPES = {getattr(torch, name) for name in FLOAT_TYPES}
 ENTRIES = {(e.activation.name, e.backward, getattr(torch, e.dtype)): e for e in entries(dtypes=FLOAT_TYPES)}
 
 
-def run(name: str, x: Tensor, dy: Tensor | None, weight: Tensor | None, params: Sequence[float], in_place: bool = False) -> Any:
+@cache
+def _kernel(name: str, backward: bool, dtype: Any) -> Callable[..., bool]:
+    return native.kernel(ENTRIES[name, backward, dtype])
+
+
+def is_dense_on_cpu(x: Tensor) -> bool:
+    return x.is_cpu and (x.is_contiguous() or x.is_contiguous(memory_format=channels_last))
+
+
+def run(
+    name: str, x: Tensor, dy: Tensor | None, weight: Tensor | None, params: Sequence[float], in_place: bool = False
+) -> Any:
     """The result has the strides of `torch.empty_like(x)`."""
-    entry, out = ENTRIES[name, dy is not None, x.dtype], x if in_place else torch.empty_like(x)
+    out, backward, n = x if in_place else empty_like(x), dy is not None, x.numel()
+    if is_dense_on_cpu(x) and n and (dy is None or dy.stride() == x.stride()):
+        kernel, source = _kernel(name, backward, x.dtype), None if dy is None else dy.data_ptr()
+        if weight is None:
+            kernel(x.data_ptr(), source, None, out.data_ptr(), None, 1, 1, n, get_num_threads(), OPENMP, *params)
+            return out
+        if weight.dtype is (torch.float64 if x.dtype is torch.float64 else torch.float32) and weight.is_contiguous():
+            channels, dweight = weight.numel(), empty_like(weight) if backward else None
+            inner = x.stride(1) if channels > 1 else n
+            arrays = (
+                x.data_ptr(),
+                source,
+                weight.data_ptr(),
+                out.data_ptr(),
+                None if dweight is None else dweight.data_ptr(),
+            )
+            kernel(*arrays, n // (channels * inner), channels, inner, get_num_threads(), OPENMP, *params)
+            return (out, dweight) if backward else out
     axis = 1 if weight is not None and x.ndim > 1 else None
-    if x.is_contiguous() and (dy is None or dy.is_contiguous()):
-        return layouts.run_dense(TORCH, entry, x, dy, out, tuple(params), weight, axis)
-    return layouts.run(TORCH, entry, x, dy, out, tuple(params), weight, axis)
-
-
-def can_mask(x: Tensor) -> bool:
-    return x.is_cpu and (x.is_contiguous() or x.is_contiguous(memory_format=torch.channels_last))
+    return layouts.run(TORCH, ENTRIES[name, backward, x.dtype], x, dy, out, tuple(params), weight, axis)
 
 
 def forward_masked(name: str, x: Tensor, params: Sequence[float], in_place: bool) -> tuple[Tensor, Tensor]:
     """y, and one bit per element in the order of x's memory."""
-    y, mask = x if in_place else torch.empty_like(x), torch.empty((x.numel() + 31) // 32, dtype=torch.int32, device="cpu")
-    _launch_masked(ENTRIES[name, False, x.dtype], x.data_ptr(), None, y, mask, params)
+    n = x.numel()
+    y, mask = x if in_place else empty_like(x), x.new_empty((n + 31) // 32, dtype=torch.int32)
+    _kernel(name, False, x.dtype)(
+        x.data_ptr(), None, None, y.data_ptr(), mask.data_ptr(), 1, 1, n, get_num_threads(), OPENMP, *params
+    )
     return y, mask
 
 
 def backward_masked(name: str, dy: Tensor, mask: Tensor, strides: tuple[int, ...], params: Sequence[float]) -> Tensor:
-    dx = dy.new_empty_strided(dy.shape, strides)
-    source = dy if dy.stride() == strides else dx.copy_(dy)
-    _launch_masked(ENTRIES[name, True, dy.dtype], None, source.data_ptr(), dx, mask, params)
+    if dy.stride() == strides:
+        dx = empty_like(dy)
+    else:
+        dx = dy = dy.new_empty_strided(dy.shape, strides).copy_(dy)
+    arrays = None, dy.data_ptr(), None, dx.data_ptr(), mask.data_ptr()
+    _kernel(name, True, dy.dtype)(*arrays, 1, 1, dy.numel(), get_num_threads(), OPENMP, *params)
     return dx
-
-
-def _launch_masked(entry: Entry, x: int | None, dy: int | None, out: Tensor, mask: Tensor, params: Sequence[float]) -> None:
-    native.kernel(entry)(x, dy, None, out.data_ptr(), mask.data_ptr(), 1, 1, out.numel(), torch.get_num_threads(), OPENMP, *params)

@@ -29,7 +29,9 @@ class LeakyReLU(nn.LeakyReLU):
 class PReLU(nn.PReLU):
     """A new slope starts at this package's 0.1, and not PyTorch's 0.25."""
 
-    def __init__(self, num_parameters: int = 1, init: float = INITIAL_SLOPE, device: Any = None, dtype: Any = None) -> None:
+    def __init__(
+        self, num_parameters: int = 1, init: float = INITIAL_SLOPE, device: Any = None, dtype: Any = None
+    ) -> None:
         super().__init__(num_parameters, init, device, dtype)
 
     def forward(self, input: Tensor) -> Tensor:

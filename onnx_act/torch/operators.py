@@ -38,7 +38,11 @@ def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
 
 def _gradients(ctx: Any, dy: Tensor) -> tuple:
     (x, weight), (name, params) = ctx.saved_tensors, ctx.settings
-    dx, dweight = stock.gradients(name, dy, x, weight, params) if torch.is_grad_enabled() else backward(dy, x, weight, name, params)
+    dx, dweight = (
+        stock.gradients(name, dy, x, weight, params)
+        if torch.is_grad_enabled()
+        else backward(dy, x, weight, name, params)
+    )
     return dx, None if weight is None else dweight, None, None
 
 

@@ -24,8 +24,14 @@ def apply(name: str, x: Tensor, weight: Tensor | None, params: Sequence[float]) 
     return function(x, *params) if weight is None else function(x, weight)
 
 
-def gradients(name: str, dy: Tensor, x: Tensor, weight: Tensor | None, params: Sequence[float]) -> tuple[Tensor, Tensor]:
+def gradients(
+    name: str, dy: Tensor, x: Tensor, weight: Tensor | None, params: Sequence[float]
+) -> tuple[Tensor, Tensor]:
     """dx and dweight as a graph that autograd can differentiate again."""
-    inputs = [tensor if tensor.requires_grad else tensor.detach().requires_grad_() for tensor in (x, weight) if tensor is not None]
+    inputs = [
+        tensor if tensor.requires_grad else tensor.detach().requires_grad_()
+        for tensor in (x, weight)
+        if tensor is not None
+    ]
     y = apply(name, inputs[0], inputs[1] if weight is not None else None, params)
     return (*torch.autograd.grad(y, inputs, dy, create_graph=True), None)[:2]

@@ -35,7 +35,11 @@ def validate(
     """
     folders = [isinstance(subject, str | os.PathLike) and os.path.isdir(subject) for subject in subjects]
     for used, is_allowed, rule in (
-        (against is not None or inputs is not None or shapes, not all(folders), "against, inputs and shapes need a model"),
+        (
+            against is not None or inputs is not None or shapes,
+            not all(folders),
+            "against, inputs and shapes need a model",
+        ),
         (exhaustive or activations, not subjects, "exhaustive and activations are for the built-in suite"),
         (shard, exhaustive, "a shard is a part of an exhaustive run"),
         (runner, any(folders), "a runner is for a bundle"),

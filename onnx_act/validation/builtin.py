@@ -27,7 +27,9 @@ def check_kernels(chosen: Sequence[Entry], max_ulp: float | None = None, seed: i
         yield from check_cases(SUBJECT, "onnx-act", run_on_host, list(cases(entry, seed=seed)), standard)
 
 
-def check_exports(chosen: Sequence[Entry], provider: str, max_ulp: float | None = None, seed: int = 0) -> Iterator[Check]:
+def check_exports(
+    chosen: Sequence[Entry], provider: str, max_ulp: float | None = None, seed: int = 0
+) -> Iterator[Check]:
     for entry in track([entry for entry in chosen if not entry.quantized], "exported models"):
         batch = [_as_stored(case) for case in cases(entry, 8192, seed, lengths=False)]
         runs = {"standard": GRAPH_FORM if entry.backward else STOCK, "graph": GRAPH_FORM, "custom": GRAPH_FORM}
@@ -59,7 +61,9 @@ def _as_stored(case: Case) -> Case:
     """With the parameters and the slope rounded as a model holds them."""
     slope = case.tensors.get("slope")
     tensors = case.tensors | ({} if slope is None else {"slope": slope.astype(case.entry.dtype).astype(slope.dtype)})
-    return replace(case, tensors=tensors, params={name: float(np.float32(value)) for name, value in case.params.items()})
+    return replace(
+        case, tensors=tensors, params={name: float(np.float32(value)) for name, value in case.params.items()}
+    )
 
 
 def _run_exported(form: str, library: bool, provider: str, batch: list[Case]) -> Iterator[Outputs]:
@@ -68,7 +72,17 @@ def _run_exported(form: str, library: bool, provider: str, batch: list[Case]) ->
 
     for case in batch:
         entry, feed = case.entry, dict(case.tensors)
-        opset = FLOAT64_OPSETS.get(entry.activation.op_type, (DEFAULT_OPSET,))[-1] if entry.dtype == "float64" else DEFAULT_OPSET
-        settings = {"backward": entry.backward, "dtype": entry.dtype, "opset": opset, "form": form, "slope": feed.pop("slope", None)}
+        opset = (
+            FLOAT64_OPSETS.get(entry.activation.op_type, (DEFAULT_OPSET,))[-1]
+            if entry.dtype == "float64"
+            else DEFAULT_OPSET
+        )
+        settings = {
+            "backward": entry.backward,
+            "dtype": entry.dtype,
+            "opset": opset,
+            "form": form,
+            "slope": feed.pop("slope", None),
+        }
         model = export(entry.activation.name, shape=feed["x"].shape, **settings, **case.params)  # type: ignore[arg-type]
         yield runtime.run(runtime.session(model.SerializeToString(), runtime.options(1, library), provider), feed)

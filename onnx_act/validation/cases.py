@@ -120,4 +120,8 @@ def sloped_tensors(entry: Entry, shape: tuple[int, int, int], random: np.random.
 def mixed_signs(shape: tuple[int, ...], dtype: str, random: np.random.Generator) -> np.ndarray:
     if np.dtype(dtype).itemsize == 1:
         return random.integers(0, 256, shape, np.uint8).view(dtype)
-    return random.standard_normal(prod(shape), np.float64 if dtype == "float64" else np.float32).astype(dtype).reshape(shape)
+    return (
+        random.standard_normal(prod(shape), np.float64 if dtype == "float64" else np.float32)
+        .astype(dtype)
+        .reshape(shape)
+    )

@@ -31,7 +31,10 @@ def compare(
 ) -> Iterator[Check]:
     """The feeds are for `model`. One with our nodes is run twice: in stock ONNX Runtime, and with the library."""
     for kind in ("inputs", "outputs"):
-        ours, theirs = (sorted(declared(m) if kind == "inputs" else (v.name for v in m.proto.graph.output)) for m in (model, original))
+        ours, theirs = (
+            sorted(declared(m) if kind == "inputs" else (v.name for v in m.proto.graph.output))
+            for m in (model, original)
+        )
         if ours != theirs:
             raise InputError(f"{model.label} has the {kind} {ours}, but {original.label} has {theirs}")
     types = declared(original)
@@ -110,11 +113,20 @@ def _deviation(name: str, actual: np.ndarray, expected: np.ndarray) -> tuple[flo
 
 
 def _first_divergence(
-    models: tuple[Model, Model], feeds: tuple[list[Feed], list[Feed]], provider: str, library: bool, tolerance: float, runner: str
+    models: tuple[Model, Model],
+    feeds: tuple[list[Feed], list[Feed]],
+    provider: str,
+    library: bool,
+    tolerance: float,
+    runner: str,
 ) -> Iterator[Check]:
     """Among the tensors that have the same name in both. The original's wait on disk, not in memory."""
     root, original = (Scope.of(model.copy()) for model in models)
-    names = [name for name in root.producers if name in original.producers and not is_standard(root.producers[name], "Constant")]
+    names = [
+        name
+        for name in root.producers
+        if name in original.producers and not is_standard(root.producers[name], "Constant")
+    ]
     names = [name for name in names if {root.type(name).dtype, original.type(name).dtype} <= DTYPES.keys()]
     failures: dict[int, Check] = {}
     with tempfile.TemporaryDirectory() as folder:
@@ -132,7 +144,10 @@ def _first_divergence(
             if (check := check_tensors(models[0].label, names[at], runner, arrays, expected, tolerance)).status == FAIL:
                 failures.setdefault(at, Check(**vars(check) | {"name": label}))
 
-        for scope, listener, given, on, ours in ((original, store, feeds[1], runtime.CPU, False), (root, match, feeds[0], provider, library)):
+        for scope, listener, given, on, ours in (
+            (original, store, feeds[1], runtime.CPU, False),
+            (root, match, feeds[0], provider, library),
+        ):
             taps = Taps(scope)
             for at, name in enumerate(names):
                 taps.add(scope, scope.producers[name], [name], partial(listener, at))

@@ -100,7 +100,9 @@ def _checked(name: str, array: np.ndarray, wanted: Type) -> np.ndarray:
 
 def _check_shape(name: str, shape: tuple[int, ...], wanted: Type) -> None:
     dims = shape if wanted.shape is None else wanted.shape
-    if len(dims) != len(shape) or any(isinstance(dim, int) and dim != size for dim, size in zip(dims, shape, strict=True)):
+    if len(dims) != len(shape) or any(
+        isinstance(dim, int) and dim != size for dim, size in zip(dims, shape, strict=True)
+    ):
         raise InputError(f"the input {name!r} has shape {shape}, but the model takes {dims}")
 
 
@@ -115,7 +117,9 @@ def _generated(model: Model, wanted: dict[str, Type], shapes: dict[str, Any], ra
         _check_shape(name, sizes[name], wanted[name])
         named = zip(wanted[name].shape or (), sizes[name], strict=False)
         sizes |= {dim: (size,) for dim, size in named if isinstance(dim, str) and dim not in sizes}
-    chosen = {name: sizes[name] if name in sizes else _default_shape(name, kind, sizes) for name, kind in wanted.items()}
+    chosen = {
+        name: sizes[name] if name in sizes else _default_shape(name, kind, sizes) for name, kind in wanted.items()
+    }
     if sum(prod(max(size, 1) for size in shape) for shape in chosen.values()) > MAX_ELEMENTS:
         raise InputError(f"the inputs of {model.label} would have over {MAX_ELEMENTS:,} elements: {chosen}")
     if any(len(shape) > 32 or min(shape, default=0) < 0 for shape in chosen.values()):

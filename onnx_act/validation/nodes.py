@@ -115,15 +115,21 @@ class _Judge:
 
 
 def _free_inputs(site: Site) -> dict[str, str]:
-    return {role: name for role, name in (("dy", site.dy), ("x", site.x), ("slope", site.slope)) if isinstance(name, str)}
+    return {
+        role: name for role, name in (("dy", site.dy), ("x", site.x), ("slope", site.slope)) if isinstance(name, str)
+    }
 
 
 def _probe_model(site: Site) -> onnx.ModelProto:
     """The site's own nodes alone, on inputs of any shape."""
     scope, entry, free = site.scope, site.entry, _free_inputs(site)
     defined = {name for node in site.nodes for name in node.output} | set(free.values())
-    constants = {name: scope.constant(name) for node in site.nodes for name in node.input if name and name not in defined}
-    types = {name: entry.computing if role == "slope" and site.is_custom else entry.dtype for role, name in free.items()}
+    constants = {
+        name: scope.constant(name) for node in site.nodes for name in node.input if name and name not in defined
+    }
+    types = {
+        name: entry.computing if role == "slope" and site.is_custom else entry.dtype for role, name in free.items()
+    }
     graph = helper.make_graph(
         site.nodes,
         "probe",
@@ -133,13 +139,19 @@ def _probe_model(site: Site) -> onnx.ModelProto:
     )
     proto = scope.model.proto
     functions = [function for function in proto.functions if function.domain == DOMAIN and site.is_custom]
-    return onnx.ModelProto(ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import, functions=functions, graph=graph)
+    return onnx.ModelProto(
+        ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import, functions=functions, graph=graph
+    )
 
 
 def _spread(values: np.ndarray, slope_shape: tuple[int, ...], model: onnx.ModelProto) -> np.ndarray:
     """Along a new first axis, shifted from one slope to the next so that a few rows still hold every value."""
     rank = max([len(slope_shape), *(len(tensor.dims) for tensor in model.graph.initializer)])
     count = int(np.prod(slope_shape))
-    rows = len(values) if values.itemsize == 1 and count <= 4096 else max(2, min(len(values), PROBE_ELEMENTS // max(count, 1)))
+    rows = (
+        len(values)
+        if values.itemsize == 1 and count <= 4096
+        else max(2, min(len(values), PROBE_ELEMENTS // max(count, 1)))
+    )
     index = np.arange(rows)[:, None] + np.arange(count) * rows
     return values[index % len(values)].reshape((rows,) + (1,) * (rank - len(slope_shape)) + slope_shape)

@@ -70,7 +70,9 @@ class Report:
 
     def write_json(self, path: str | os.PathLike) -> None:
         checks = [vars(check) | {"witness": check.witness and check.witness._asdict()} for check in self.checks]
-        files.write(path, to_json({"format": FORMAT, "version": VERSION, "ok": self.ok, "seed": self.seed, "checks": checks}))
+        files.write(
+            path, to_json({"format": FORMAT, "version": VERSION, "ok": self.ok, "seed": self.seed, "checks": checks})
+        )
 
     @classmethod
     def read_json(cls, path: str | os.PathLike) -> "Report":
@@ -85,7 +87,9 @@ class Report:
             if check.subject not in suites:
                 suites[check.subject] = ElementTree.SubElement(root, "testsuite", name=printable(check.subject))
             name = printable(f"{check.name} ({check.runner}, {check.inputs})")
-            case = ElementTree.SubElement(suites[check.subject], "testcase", classname=printable(check.subject), name=name)
+            case = ElementTree.SubElement(
+                suites[check.subject], "testcase", classname=printable(check.subject), name=name
+            )
             if check.status != PASS:
                 tag = "skipped" if check.status == SKIPPED else "failure"
                 ElementTree.SubElement(case, tag, message=printable(check.message)).text = check.describe()

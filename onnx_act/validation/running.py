@@ -45,6 +45,10 @@ def _check_operators(model: Model) -> None:
     """ONNX Runtime adds a few operators of its own to the standard domain, so it has the last word on those."""
     local = {(function.domain, function.name) for function in model.proto.functions}
     for node in (node for body in bodies(model.proto) for node in body.node):
-        known = node.domain.startswith(("com.microsoft", "ai.onnx")) or not node.domain or onnx.defs.has(node.op_type, node.domain)
+        known = (
+            node.domain.startswith(("com.microsoft", "ai.onnx"))
+            or not node.domain
+            or onnx.defs.has(node.op_type, node.domain)
+        )
         if not known and (node.domain, node.op_type) not in local:
             raise InputError(f"{model.label} uses the unknown operator {node.op_type!r} of the domain {node.domain!r}")

@@ -5,9 +5,9 @@ import struct
 import sys
 
 import pytest
-from helpers import command
 
 import onnx_act as oa
+from helpers import command
 from onnx_act.bundles import cpu, manifest
 from onnx_act.bundles.compiling import compile_bundle
 from onnx_act_kernels import files, toolchain

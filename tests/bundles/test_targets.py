@@ -9,10 +9,10 @@ import sys
 from dataclasses import replace
 
 import pytest
-from count_instructions import disassemble, loops
-from helpers import assert_passed
 
 import onnx_act as oa
+from count_instructions import disassemble, loops
+from helpers import assert_passed
 from onnx_act.bundles import checker, cpu
 from onnx_act.bundles.compiling import compile_bundle
 from onnx_act.catalogue import entries
@@ -75,23 +75,39 @@ def test_main_loops_are_vectorised_and_nothing_is_called(name, whole_bundle):
 @each_target
 def test_the_kernels_need_no_library(name, whole_bundle):
     need("llvm-nm")
-    listing = subprocess.run(["llvm-nm", "-u", whole_bundle(name).folder / cpu.ARCHIVE], capture_output=True, text=True, check=True)
+    listing = subprocess.run(
+        ["llvm-nm", "-u", whole_bundle(name).folder / cpu.ARCHIVE], capture_output=True, text=True, check=True
+    )
     needed = {symbol for symbol in re.findall(r" U (\S+)", listing.stdout) if not symbol.startswith("onnx_act_tvm_")}
     # The linker's own symbols, the compiler's integer helpers on 32-bit Arm, the feature query, and struct copies.
-    assert all(re.match(r"_GLOBAL_OFFSET|__(stack_pointer|indirect_function|memory_base|table_base|aeabi_)|getauxval|memcpy", s) for s in needed), needed
+    assert all(
+        re.match(
+            r"_GLOBAL_OFFSET|__(stack_pointer|indirect_function|memory_base|table_base|aeabi_)|getauxval|memcpy", s
+        )
+        for s in needed
+    ), needed
 
 
 def test_the_float32_forward_kernels_add_under_16_kb_on_aarch64(whole_bundle, tmp_path):
     calls = "".join(f"(void *)onnx_act_{entry.name}, " for entry in entries(directions=["forward"], dtypes=["float32"]))
     folder, sizes = whole_bundle("aarch64").folder, []
     for used in ("0", calls):
-        (tmp_path / "main.c").write_text(f'#include "onnx_act.h"\nvoid *volatile f[] = {{{used}}};\nint main(void) {{ return !f[0]; }}')
+        (tmp_path / "main.c").write_text(
+            f'#include "onnx_act.h"\nvoid *volatile f[] = {{{used}}};\nint main(void) {{ return !f[0]; }}'
+        )
         toolchain.cc(TARGETS["aarch64"], "-s", "-I", folder, "main.c", folder / cpu.ARCHIVE, "-o", "main", cwd=tmp_path)
         sizes.append((tmp_path / "main").stat().st_size)
     assert 2000 < sizes[1] - sizes[0] < 16_000
 
 
-@pytest.mark.parametrize(("name", "system", "magic"), [("aarch64", "macos", b"\xcf\xfa\xed\xfe"), ("x86-64-v3", "macos", b"\xcf\xfa\xed\xfe"), ("x86-64-v3", "windows", b"MZ")])
+@pytest.mark.parametrize(
+    ("name", "system", "magic"),
+    [
+        ("aarch64", "macos", b"\xcf\xfa\xed\xfe"),
+        ("x86-64-v3", "macos", b"\xcf\xfa\xed\xfe"),
+        ("x86-64-v3", "windows", b"MZ"),
+    ],
+)
 def test_other_systems_link(name, system, magic, tmp_path):
     bundle = compile_bundle(name, tmp_path, system=system, activations=["prelu", "elu"], dtypes=["float16", "int8"])
     for stem in ("onnx_act", "onnx_act_ort"):
@@ -102,7 +118,12 @@ def test_other_systems_link(name, system, magic, tmp_path):
     ("target", "options", "features", "cpu_name"),
     [
         ("aarch64", {"native_float16": True, "cpu": "cortex-a76"}, {"neon", "fullfp16"}, "cortex-a76"),
-        ('{"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "haswell"}', {}, set(TARGETS["x86-64-v3"].features), "haswell"),
+        (
+            '{"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "haswell"}',
+            {},
+            set(TARGETS["x86-64-v3"].features),
+            "haswell",
+        ),
         ("llvm -mtriple=aarch64-linux-gnu -mattr=+neon,+fullfp16", {}, {"neon", "fullfp16"}, "generic"),
     ],
 )
@@ -122,7 +143,9 @@ def test_a_processor_without_the_features_is_refused_and_does_not_crash(whole_bu
         import ctypes, sys, onnxruntime
         print(ctypes.CDLL(sys.argv[1] + "/libonnx_act.so").onnx_act_cpu_supported())
         onnxruntime.SessionOptions().register_custom_ops_library(sys.argv[1] + "/libonnx_act_ort.so")"""
-    done = subprocess.run(["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", code, folder], capture_output=True, text=True)
+    done = subprocess.run(
+        ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", code, folder], capture_output=True, text=True
+    )
     assert (done.returncode, done.stdout) == (1, "0\n")
     assert "needs a processor with: " in done.stderr
     with pytest.raises(oa.MissingToolError, match="lacks features of x86-64-v3"):

@@ -21,14 +21,18 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a G
 
 
 def assert_contract(batch, place, fetch):
-    checks = check_cases("gpu", "gpu", lambda given: (run_guarded(case, place, fetch) for case in given), batch, CONTRACT)
+    checks = check_cases(
+        "gpu", "gpu", lambda given: (run_guarded(case, place, fetch) for case in given), batch, CONTRACT
+    )
     assert [check.describe() for check in checks if check.status != "pass"] == []
 
 
 @pytest.mark.parametrize("entry", entries(dtypes=FLOAT_TYPES), ids=lambda entry: entry.name)
 def test_contract_on_torch_tensors(entry):
     batch = list(cases(entry, 8192))
-    assert_contract([case for at, case in enumerate(batch) if not case.prefix_of_first or at % 9 == 0], *gpu_transfers())
+    assert_contract(
+        [case for at, case in enumerate(batch) if not case.prefix_of_first or at % 9 == 0], *gpu_transfers()
+    )
 
 
 @pytest.mark.parametrize("entry", entries(dtypes=("float32", "float16")), ids=lambda entry: entry.name)

@@ -62,24 +62,35 @@ def test_machine_code_has_128_bit_accesses_and_no_spills(bundle, architecture):
     for symbol, text in code.items():
         assert not re.search(r"\b(STL|LDL)\b|MUFU\.EX2", text), symbol
         layout = symbol.rpartition("_")[2]
-        vectors = geometry.VECTORS.get(layout, 0) or (layout == "flat") * geometry.VECTORS["backward" if "backward" in symbol else "forward"]
+        vectors = (
+            geometry.VECTORS.get(layout, 0)
+            or (layout == "flat") * geometry.VECTORS["backward" if "backward" in symbol else "forward"]
+        )
         assert min(text.count("LDG.E.128"), text.count("STG.E.128")) >= vectors, symbol
     assert ".ftz" not in (bundle / f"onnx_act_sm_{architecture}.ptx").read_text()
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 def test_the_launcher_packs_arguments_as_each_cubin_lays_them_out(bundle, architecture):
-    sections = dict(re.findall(r"^\.nv\.info\.(\w+)\n(.*?)(?=^\.)", cuobjdump(bundle, architecture, "-elf") + ".", re.M | re.S))
+    sections = dict(
+        re.findall(r"^\.nv\.info\.(\w+)\n(.*?)(?=^\.)", cuobjdump(bundle, architecture, "-elf") + ".", re.M | re.S)
+    )
     for symbol, entry, launch in launches():
         found = re.findall(r"Ordinal\s*:\s*(\w+)\s+Offset\s*:\s*(\w+)\s+Size\s*:\s*(\w+)", sections[symbol])
         codes = launcher.argument_codes(entry, launch)
-        packed = [(at, offset, struct.calcsize(codes[at])) for at, offset in enumerate(launcher.argument_offsets(codes))]
+        packed = [
+            (at, offset, struct.calcsize(codes[at])) for at, offset in enumerate(launcher.argument_offsets(codes))
+        ]
         assert sorted(tuple(int(number, 16) for number in row) for row in found) == packed, symbol
 
 
 def test_the_manifest_gives_each_kernels_argument_order(bundle):
     source = (bundle / cuda.SOURCE).read_text()
-    described = [launch for kernel in json.loads((bundle / manifest.NAME).read_text())["kernels"] for launch in kernel["launches"]]
+    described = [
+        launch
+        for kernel in json.loads((bundle / manifest.NAME).read_text())["kernels"]
+        for launch in kernel["launches"]
+    ]
     assert len(described) == len(list(launches()))
     for launch in described:
         threads, parameters = re.search(rf"\((\d+)\) {launch['symbol']}\((.*?)\)", source).groups()
@@ -89,10 +100,23 @@ def test_the_manifest_gives_each_kernels_argument_order(bundle):
 def build_emulator(source, folder):
     (folder / cuda.SOURCE).write_text(source)
     kernels = re.findall(r"\) (onnx_act_\w+)\((.*?)^}", source, re.M | re.S)
-    (folder / "kernel_list.h").write_text("".join(f"KERNEL({name}, {int('__syncthreads' in body)})\n" for name, body in kernels))
-    flags = ["-O1", "-w", "-std=c++17", "-fno-exceptions", "-fno-strict-aliasing", "-fwrapv", "-ffp-contract=off", "-U_FORTIFY_SOURCE"]
+    (folder / "kernel_list.h").write_text(
+        "".join(f"KERNEL({name}, {int('__syncthreads' in body)})\n" for name, body in kernels)
+    )
+    flags = [
+        "-O1",
+        "-w",
+        "-std=c++17",
+        "-fno-exceptions",
+        "-fno-strict-aliasing",
+        "-fwrapv",
+        "-ffp-contract=off",
+        "-U_FORTIFY_SOURCE",
+    ]
     checks = ["-fsanitize=alignment,array-bounds", "-fsanitize-trap=all"]
-    toolchain.zig("cc", *flags, *checks, "-fPIC", "-c", "-I.", "-x", "c++", HERE / "emulator.cpp", "-o", "emulator.o", cwd=folder)
+    toolchain.zig(
+        "cc", *flags, *checks, "-fPIC", "-c", "-I.", "-x", "c++", HERE / "emulator.cpp", "-o", "emulator.o", cwd=folder
+    )
     toolchain.zig("cc", "-shared", "emulator.o", "-lm", "-o", "libemulator.so", cwd=folder)
     return folder / "libemulator.so"
 
@@ -134,7 +158,13 @@ def failures_on(library, bundle, batch):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "device", cache(lambda ordinal: EmulatedDevice(library)))
         launcher.use_bundle(bundle)
-        checks = check_cases("cuda", "emulator", lambda given: (run_guarded(c, np.asarray, np.asarray, call) for c in given), batch, CONTRACT)
+        checks = check_cases(
+            "cuda",
+            "emulator",
+            lambda given: (run_guarded(c, np.asarray, np.asarray, call) for c in given),
+            batch,
+            CONTRACT,
+        )
         launcher.use_bundle(None)
     return [check.describe() for check in checks if check.status != "pass"]
 
@@ -174,7 +204,20 @@ def test_a_planted_fault_is_caught(kernel, pattern, broken, symptom, bundle, tmp
 
 
 def test_the_c_launchers_drive_the_kernels(emulator, bundle, tmp_path):
-    toolchain.zig("cc", "-w", "-I", HERE, "-I", bundle, HERE / "launch.c", emulator.with_name("emulator.o"), "-lm", "-o", "launch", cwd=tmp_path)
+    toolchain.zig(
+        "cc",
+        "-w",
+        "-I",
+        HERE,
+        "-I",
+        bundle,
+        HERE / "launch.c",
+        emulator.with_name("emulator.o"),
+        "-lm",
+        "-o",
+        "launch",
+        cwd=tmp_path,
+    )
     done = subprocess.run([tmp_path / "launch"], capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, "")
 

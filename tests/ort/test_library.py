@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 import pytest
-from helpers import conv_net, model, normal, run, saved
 
 import onnx_act as oa
+from helpers import conv_net, model, normal, run, saved
 from onnx_act.ort import library, runtime
 from onnx_act_kernels import toolchain
 
@@ -31,10 +31,15 @@ def test_the_kernel_runs_with_the_library_and_the_body_without():
 @pytest.mark.parametrize("slope_shape", [(), (1,), (5,), (3, 1, 1), (4, 1), (3, 1, 5), (2, 1, 4, 1), (2, 3, 4, 5)])
 @pytest.mark.parametrize("batch", [2, 0])
 def test_any_broadcast_given_at_run_time(slope_shape, batch):
-    graph = model("g (float[] dy, float[] x, float[] s) => (float[] dx, float[] ds) { dx, ds = onnx_act.PReluBackward(dy, x, s) }", domains=OURS)
+    graph = model(
+        "g (float[] dy, float[] x, float[] s) => (float[] dx, float[] ds) { dx, ds = onnx_act.PReluBackward(dy, x, s) }",
+        domains=OURS,
+    )
     x, slope = normal(batch, 3, 4, 5), np.asarray(normal(*slope_shape, seed=1))
     slope = slope[:batch] if slope.ndim == 4 else slope
-    for actual, expected in zip(run(graph, {"dy": x, "x": x, "s": slope}, True), oa.reference.prelu_backward(x, x, slope), strict=True):
+    for actual, expected in zip(
+        run(graph, {"dy": x, "x": x, "s": slope}, True), oa.reference.prelu_backward(x, x, slope), strict=True
+    ):
         np.testing.assert_allclose(actual, expected, rtol=1e-6)
 
 
@@ -69,11 +74,17 @@ def test_our_declarations_match_the_real_header(tmp_path):
     fields = re.findall(r"\*(\w+)", (library.GLUE / "abi.h").read_text().rpartition("uint32_t version;")[2])
     assert len(fields) == 25
     lines = ['#include <onnxruntime_c_api.h>\n#include "abi.h"']
-    lines.append("#define SLOT(slot, name, parameters) _Static_assert(offsetof(OrtApi, name) == slot * sizeof(void *), #name);")
+    lines.append(
+        "#define SLOT(slot, name, parameters) _Static_assert(offsetof(OrtApi, name) == slot * sizeof(void *), #name);"
+    )
     lines.append("OA_EACH_FUNCTION(SLOT)")
     equal = [(f"offsetof(OrtCustomOp, {name})", f"offsetof(oa_custom_op, {name})") for name in fields]
     equal += [("offsetof(OrtApiBase, GetVersionString)", "offsetof(oa_api_base, GetVersionString)")]
-    equal += [("(int)ORT_FAIL", "OA_FAIL"), ("(int)ORT_INVALID_ARGUMENT", "OA_INVALID_ARGUMENT"), ("INPUT_OUTPUT_VARIADIC", "2")]
+    equal += [
+        ("(int)ORT_FAIL", "OA_FAIL"),
+        ("(int)ORT_INVALID_ARGUMENT", "OA_INVALID_ARGUMENT"),
+        ("INPUT_OUTPUT_VARIADIC", "2"),
+    ]
     (tmp_path / "abi.c").write_text("\n".join(lines + [f'_Static_assert({a} == {b}, "{a}");' for a, b in equal]))
     toolchain.zig("cc", "-c", "-I", include, "-I", library.GLUE, "abi.c", "-o", "abi.o", cwd=tmp_path)
     assert (tmp_path / "abi.o").exists()
@@ -83,10 +94,14 @@ def test_it_loads_from_c_with_no_python(tmp_path):
     include = Path(setting("ONNX_ACT_ORT_INCLUDE"))
     runtime_library = next(Path(ort.__file__).parent.glob("capi/libonnxruntime.so*"))
     (tmp_path / "libonnxruntime.so.1").symlink_to(runtime_library)
-    toolchain.zig("cc", "-w", "-I", include, Path(__file__).with_name("load.c"), "libonnxruntime.so.1", "-o", "load", cwd=tmp_path)
+    toolchain.zig(
+        "cc", "-w", "-I", include, Path(__file__).with_name("load.c"), "libonnxruntime.so.1", "-o", "load", cwd=tmp_path
+    )
     path = saved(oa.optimize(oa.export("elu")), tmp_path / "elu.onnx")
     environment = {"LD_LIBRARY_PATH": str(tmp_path), "ORT_DISABLE_TELEMETRY": "1"}
-    done = subprocess.run([tmp_path / "load", oa.get_library_path(), path], capture_output=True, text=True, env=environment, cwd=tmp_path)
+    done = subprocess.run(
+        [tmp_path / "load", oa.get_library_path(), path], capture_output=True, text=True, env=environment, cwd=tmp_path
+    )
     assert done.stdout == "-1e-08\n", done.stderr
 
 
@@ -102,7 +117,13 @@ def test_it_loads_in_an_older_release(tmp_path):
         np.save("y.npy", [ort.InferenceSession("net.onnx", o).run(None, {"x": np.load("x.npy")})[0] for o in (options, None)])
         print(ort.__version__[:4], *ort.InferenceSession("elu.onnx", options).run(None, {"x": np.float32([-1e-8])})[0])"""
     environment = os.environ | {"PYTHONPATH": older}
-    done = subprocess.run([sys.executable, "-c", code, oa.get_library_path()], capture_output=True, text=True, env=environment, cwd=tmp_path)
+    done = subprocess.run(
+        [sys.executable, "-c", code, oa.get_library_path()],
+        capture_output=True,
+        text=True,
+        env=environment,
+        cwd=tmp_path,
+    )
     assert done.stdout == "1.18 -1e-08\n", done.stderr
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), run(conv_net(), {"x": x}) * 2, rtol=1e-4, atol=1e-5)
 

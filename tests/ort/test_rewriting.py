@@ -3,11 +3,11 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import conv_net, model, normal, op_types, run, saved
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnx_act as oa
+from helpers import conv_net, model, normal, op_types, run, saved
 from onnx_act.catalogue import ACTIVATIONS
 from onnx_act.models import sites
 from onnx_act.models.loading import open_model
@@ -40,7 +40,10 @@ SLOPE = normal(8, seed=2)
 SPELLINGS = {
     "(C,1,1)": ("PRelu(a, k)", {"k": SLOPE.reshape(8, 1, 1)}),
     "(1,C,1,1)": ("PRelu(a, k)", {"k": SLOPE.reshape(1, 8, 1, 1)}),
-    "Constant": (f"Identity(a) k = Constant<value = float[8, 1, 1] {{{', '.join(map(str, SLOPE))}}}>() RESULT PRelu(a, k)", {}),
+    "Constant": (
+        f"Identity(a) k = Constant<value = float[8, 1, 1] {{{', '.join(map(str, SLOPE))}}}>() RESULT PRelu(a, k)",
+        {},
+    ),
     "Reshape": ("Reshape(k, to) RESULT PRelu(a, b0)", {"k": SLOPE, "to": [-1, 1, 1]}),
     "Unsqueeze": ("Unsqueeze(k, axes) RESULT PRelu(a, b0)", {"k": SLOPE, "axes": [1, 2]}),
     "Greater": ("Greater(a, zero) m = Mul(k, a) RESULT Where(b0, a, m)", {"k": SLOPE.reshape(8, 1, 1), "zero": 0.0}),
@@ -86,7 +89,14 @@ def test_elu_then_mul_becomes_one_selu():
     ],
 )
 def test_near_misses_keep_their_own_meaning(body):
-    graph = model(f"g (float[1, 2] x) => (float[A, 2] y) {{ {body} }}", one=1.0, zero=0.0, k=[2.0, 3.0], wide=normal(3, 2), infinite=[np.inf, 1.0])
+    graph = model(
+        f"g (float[1, 2] x) => (float[A, 2] y) {{ {body} }}",
+        one=1.0,
+        zero=0.0,
+        k=[2.0, 3.0],
+        wide=normal(3, 2),
+        infinite=[np.inf, 1.0],
+    )
     assert all(len(site.nodes) == 1 for site in sites.find(Scope.of(open_model(graph))))
     assert_same(graph, {"x": np.float32([[0.5, -0.5]])})
 
@@ -94,7 +104,10 @@ def test_near_misses_keep_their_own_meaning(body):
 def test_slopes_that_are_shared_overridable_or_infinite_and_outputs_that_are_also_read():
     text = """g (float[N, 2] x, float[2] own) => (float[N, 2] a, float[N, 2] b, float[N, 2] c, float[N, 2] d, float[2] shared) {
         a = PRelu(x, shared) b = PRelu(a, shared) c = PRelu(x, own) d = PRelu(x, infinite) }"""
-    graph, x = model(text, shared=[2.0, 3.0], own=[5.0, 7.0], infinite=[np.inf, 1.0]), np.float32([[1, -1], [-np.inf, np.inf]])
+    graph, x = (
+        model(text, shared=[2.0, 3.0], own=[5.0, 7.0], infinite=[np.inf, 1.0]),
+        np.float32([[1, -1], [-np.inf, np.inf]]),
+    )
     assert_same(graph, {"x": x}, replaced=4)
     assert_same(graph, {"x": x, "own": np.float32([-1, 9])})
     assert_same(graph, {"x": x[:0]})
@@ -131,18 +144,25 @@ def test_the_slopes_axis_follows_the_models_opset(opset, expected):
 
 
 @pytest.mark.parametrize("use", [oa.InferenceSession, oa.optimize, oa.validate])
-@pytest.mark.parametrize(("shape", "slope", "message"), [("1, 2, 3", (2,), r"\(1, 2, 3\).*\(2, 1\)"), ("1, 2", (3, 2), r"\(3, 2\).*\(1, 2\)")])
+@pytest.mark.parametrize(
+    ("shape", "slope", "message"),
+    [("1, 2, 3", (2,), r"\(1, 2, 3\).*\(2, 1\)"), ("1, 2", (3, 2), r"\(3, 2\).*\(1, 2\)")],
+)
 def test_an_illegal_slope_is_refused_at_load(use, shape, slope, message):
     with pytest.raises(oa.InputError, match=f"the node 'bad'.*{message}"):
         use(model(f"g (float[{shape}] x) => (float[] y) {{ [bad] y = PRelu(x, k) }}", k=normal(*slope)))
 
 
-@pytest.mark.parametrize(("onnx_type", "dtype"), [("bfloat16", "bfloat16"), ("double", "float64"), ("float16", "float16")])
+@pytest.mark.parametrize(
+    ("onnx_type", "dtype"), [("bfloat16", "bfloat16"), ("double", "float64"), ("float16", "float16")]
+)
 @pytest.mark.parametrize("activation", ACTIVATIONS.values(), ids=ACTIVATIONS)
 def test_types_that_onnx_runtime_lacks(activation, onnx_type, dtype):
     x, slope = np.array([-1, 2], dtype), [np.array([0.5, 2], dtype)] * activation.has_slope
     node = f"{activation.op_type}{'<alpha = 0.5>' if activation.defaults else ''}(x{', k' if slope else ''})"
-    graph = model(f"g ({onnx_type}[2] x) => ({onnx_type}[2] y) {{ y = {node} }}", 22, 10, **({"k": slope[0]} if slope else {}))
+    graph = model(
+        f"g ({onnx_type}[2] x) => ({onnx_type}[2] y) {{ y = {node} }}", 22, 10, **({"k": slope[0]} if slope else {})
+    )
     expected = getattr(oa.reference, activation.name)(x, *slope, *[0.5] * bool(activation.defaults)).astype(float)
     custom = oa.optimize(graph)
     for (y,) in (runtime.run(oa.InferenceSession(graph), {"x": x}), run(custom, {"x": x}), run(custom, {"x": x}, True)):
@@ -166,7 +186,9 @@ def test_an_opset_from_the_future_is_named_with_the_way_out():
 def test_external_data(activation, tmp_path, monkeypatch):
     feed = {"x": normal(1, 3, 8, 8)}
     expected = run(conv_net(activation), feed)
-    path = saved(conv_net(activation), tmp_path / "net.onnx", save_as_external_data=True, location="side.bin", size_threshold=0)
+    path = saved(
+        conv_net(activation), tmp_path / "net.onnx", save_as_external_data=True, location="side.bin", size_threshold=0
+    )
     before = path.read_bytes()
     assert_same(path, feed, expected, replaced=1)
     assert oa.validate(path).ok
@@ -184,7 +206,12 @@ def quantized_net(activation, dtype):
     text = f"""g (float[1, 8, 6, 6] x) => (float[1, 8, 6, 6] y) {{ {pair("x", "a", "s1")}
         w = DequantizeLinear(codes, ws, wz) b = Conv(a, w) {pair("b", "c", "s2")} d = {activation} {pair("d", "e", "s3")}
         w2 = DequantizeLinear(codes, ws, wz) f = Conv(e, w2) {pair("f", "y", "s2")} }}"""
-    constants = {"codes": (normal(8, 8, 1, 1) * 20).astype("i1"), "ws": 0.02, "wz": np.int8(0), "k": SLOPE.reshape(8, 1, 1)}
+    constants = {
+        "codes": (normal(8, 8, 1, 1) * 20).astype("i1"),
+        "ws": 0.02,
+        "wz": np.int8(0),
+        "k": SLOPE.reshape(8, 1, 1),
+    }
     return model(text, s1=0.03, s2=0.04, s3=0.05, zero=np.array(-9 + 128 * (dtype == "uint8"), dtype), **constants)
 
 
@@ -202,8 +229,23 @@ def test_quantised_activations_are_fused_and_add_no_transposes(activation, dtype
     assert final.count("Transpose") <= 2
 
 
-ACTIVATION_STEPS = ["PRelu({0}, {slope})", "PRelu({0}, half)", "Elu<alpha = 0.7>({0})", "Selu({0})", "LeakyRelu({0})", "Relu({0})"]
-OTHER_STEPS = ["Add({0}, {1})", "Mul({0}, {1})", "Mul({0}, half)", "Mul({0}, {slope})", "Neg({0})", "Identity({0})", "Sigmoid({0})"]
+ACTIVATION_STEPS = [
+    "PRelu({0}, {slope})",
+    "PRelu({0}, half)",
+    "Elu<alpha = 0.7>({0})",
+    "Selu({0})",
+    "LeakyRelu({0})",
+    "Relu({0})",
+]
+OTHER_STEPS = [
+    "Add({0}, {1})",
+    "Mul({0}, {1})",
+    "Mul({0}, half)",
+    "Mul({0}, {slope})",
+    "Neg({0})",
+    "Identity({0})",
+    "Sigmoid({0})",
+]
 IMAGE_STEPS = [
     "Conv<pads = [1, 1, 1, 1]>({0}, full)",
     "Conv({0}, point, mean)",
@@ -224,14 +266,28 @@ def random_graphs(draw, steps):
         step = draw(st.sampled_from(draw(st.sampled_from(steps))))
         operands = (draw(st.sampled_from(names[-2:])), draw(st.sampled_from(names)))
         for part in step.format(*operands, slope=draw(st.sampled_from(["slope", "slope4"]))).split("NEXT"):
-            lines.append(f"v{len(lines)} = {part}".replace("PART", f"v{len(lines) - 1}").replace("CHANNELS", str(channels)))
+            lines.append(
+                f"v{len(lines)} = {part}".replace("PART", f"v{len(lines) - 1}").replace("CHANNELS", str(channels))
+            )
         names.append(f"v{len(lines) - 1}")
     outputs = ", ".join(f"float[] {name}" for name in sorted({names[-1], draw(st.sampled_from(names[1:]))}))
-    weights = {"full": (channels, 3, 3), "point": (channels, 1, 1), "depthwise": (1, 3, 3), "double": (2 * channels, 1, 1), "mean": (), "slope": (1, 1)}
-    constants = {name: normal(channels, *shape, seed=at, scale=np.prod(shape) ** -0.5) for at, (name, shape) in enumerate(weights.items())}
+    weights = {
+        "full": (channels, 3, 3),
+        "point": (channels, 1, 1),
+        "depthwise": (1, 3, 3),
+        "double": (2 * channels, 1, 1),
+        "mean": (),
+        "slope": (1, 1),
+    }
+    constants = {
+        name: normal(channels, *shape, seed=at, scale=np.prod(shape) ** -0.5)
+        for at, (name, shape) in enumerate(weights.items())
+    }
     constants["slope"][0] = 0
     constants |= {"slope4": normal(1, channels, 1, 1), "variance": np.full(channels, 2, "f4"), "half": 0.5}
-    return model(f"g (float[{dims % channels}] x) => ({outputs}) {{ {' '.join(lines)} }}", **constants), normal(2, channels, 5, 5)
+    return model(f"g (float[{dims % channels}] x) => ({outputs}) {{ {' '.join(lines)} }}", **constants), normal(
+        2, channels, 5, 5
+    )
 
 
 @settings(max_examples=150)
@@ -247,7 +303,17 @@ def test_random_graphs_keep_nan_and_infinities(drawn):
     assert_same(graph, {"x": x}, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("name", ["minifasnet_v2", "minifasnet_v2_float16", "minifasnet_v2_int8", "spectrogram_selu", "upscaler_prelu", "eegnet_elu"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "minifasnet_v2",
+        "minifasnet_v2_float16",
+        "minifasnet_v2_int8",
+        "spectrogram_selu",
+        "upscaler_prelu",
+        "eegnet_elu",
+    ],
+)
 def test_real_models(name, test_data):
     from onnx_act.validation.inputs import feeds_for
 

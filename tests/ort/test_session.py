@@ -6,9 +6,9 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 import pytest
-from helpers import conv_net, model, normal, op_types, run, saved
 
 import onnx_act as oa
+from helpers import conv_net, model, normal, op_types, run, saved
 from onnx_act.ort import runtime, swapping
 
 FEED = {"x": normal(2, 3, 8, 8)}
@@ -26,7 +26,14 @@ def test_path_bytes_or_proto_with_names_and_metadata_kept(tmp_path):
 
     def described(session):
         meta, values = session.get_modelmeta(), (*session.get_inputs(), *session.get_outputs())
-        return meta.producer_name, meta.description, meta.version, meta.graph_name, meta.custom_metadata_map, list(map(str, values))
+        return (
+            meta.producer_name,
+            meta.description,
+            meta.version,
+            meta.graph_name,
+            meta.custom_metadata_map,
+            list(map(str, values)),
+        )
 
     for source in (path, str(path), before, net, oa.optimize(net)):
         session = oa.InferenceSession(source, providers=["CPUExecutionProvider"])
@@ -65,7 +72,10 @@ def test_the_callers_options_are_honoured_put_back_and_can_be_shared(tmp_path, c
 
 def test_weights_that_the_options_hold_in_memory(tmp_path):
     net, options = conv_net(), ort.SessionOptions()
-    weights = {tensor.name: ort.OrtValue.ortvalue_from_numpy(onnx.numpy_helper.to_array(tensor)) for tensor in net.graph.initializer}
+    weights = {
+        tensor.name: ort.OrtValue.ortvalue_from_numpy(onnx.numpy_helper.to_array(tensor))
+        for tensor in net.graph.initializer
+    }
     path = saved(net, tmp_path / "net.onnx", save_as_external_data=True, location="gone", size_threshold=0)
     options.add_external_initializers(list(weights), list(weights.values()))
     assert_runs_conv_net(oa.InferenceSession(path, options))
@@ -89,7 +99,9 @@ def test_a_model_for_another_provider_is_left_alone(monkeypatch):
 
 def final_graph(net, monkeypatch):
     seen, finish = [], swapping.Swap.finish
-    monkeypatch.setattr(swapping.Swap, "finish", lambda swap, optimized: (seen.append(optimized), finish(swap, optimized))[1])
+    monkeypatch.setattr(
+        swapping.Swap, "finish", lambda swap, optimized: (seen.append(optimized), finish(swap, optimized))[1]
+    )
     oa.InferenceSession(net)
     return op_types(seen[0].proto)
 
@@ -98,7 +110,10 @@ def test_the_blocked_layout_is_kept_and_a_residual_add_is_fused(monkeypatch):
     text = """g (float[N, 16, 8, 8] x) => (float[N, 16, 1, 1] y) {
         a = Conv(x, w) b = PRelu(a, k) c = BatchNormalization(b, v, v, v, v) d = Conv<pads = [1, 1, 1, 1]>(c, w3)
         e = Add(d, b) f = Selu(e) y = GlobalAveragePool(f) }"""
-    final = final_graph(model(text, w=normal(16, 16, 1, 1), w3=normal(16, 16, 3, 3), k=normal(16, 1, 1), v=np.ones(16, "f4")), monkeypatch)
+    final = final_graph(
+        model(text, w=normal(16, 16, 1, 1), w3=normal(16, 16, 3, 3), k=normal(16, 1, 1), v=np.ones(16, "f4")),
+        monkeypatch,
+    )
     if "ReorderOutput" not in final:
         pytest.skip("ONNX Runtime has no blocked layout on this processor")
     assert final == ["ReorderInput", "Conv", "PRelu", "Conv", "Conv", "Selu", "GlobalAveragePool", "ReorderOutput"]
@@ -122,7 +137,14 @@ def test_odd_channel_counts_join_the_blocked_layout_and_keep_infinities(monkeypa
     text = """g (float[N, 16, H, W] x) => (float[N, 16, H, W] y) {
         a = Conv(x, up, v) b = PRelu(a, k) c = Conv<group = 13, pads = [1, 1, 1, 1]>(b, depthwise)
         d = BatchNormalization(c, v, v, v, v) e = PRelu(d, k) f = Conv(e, down) skip = Conv(x, same) g = Add(f, skip) y = Elu(g) }"""
-    shapes = {"up": (13, 16, 1, 1), "v": (13,), "k": (13, 1, 1), "depthwise": (13, 1, 3, 3), "down": (16, 13, 1, 1), "same": (16, 16, 1, 1)}
+    shapes = {
+        "up": (13, 16, 1, 1),
+        "v": (13,),
+        "k": (13, 1, 1),
+        "depthwise": (13, 1, 3, 3),
+        "down": (16, 13, 1, 1),
+        "same": (16, 16, 1, 1),
+    }
     net, x = model(text, **{name: abs(normal(*shape)) + 0.1 for name, shape in shapes.items()}), normal(2, 16, 6, 5)
     x[0, 3, 0, 0] = np.inf
     actual, expected = oa.InferenceSession(net).run(None, {"x": x})[0], run(net, {"x": x})[0]

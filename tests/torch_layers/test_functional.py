@@ -10,7 +10,15 @@ from onnx_act.torch import operators  # noqa: E402
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 # Name, and the arguments after x. PReLU's is the number of channels that its weight has.
-CALLS = [("relu", ()), ("leaky_relu", (0.25,)), ("leaky_relu", (-2.0,)), ("prelu", 1), ("prelu", 3), ("elu", (0.5,)), ("selu", ())]
+CALLS = [
+    ("relu", ()),
+    ("leaky_relu", (0.25,)),
+    ("leaky_relu", (-2.0,)),
+    ("prelu", 1),
+    ("prelu", 3),
+    ("elu", (0.5,)),
+    ("selu", ()),
+]
 LAYOUTS = {
     "dense": lambda x: x,
     "channels last": lambda x: x.contiguous(memory_format=torch.channels_last),
@@ -25,7 +33,11 @@ def inputs(extra, dtype=torch.float64, device="cpu", shape=(2, 3, 5, 7)):
     torch.manual_seed(0)
     x = torch.randn(shape, dtype=dtype, device=device)
     x = (x + 0.05 * x.sign()).requires_grad_()
-    return (x, torch.randn(extra, dtype=dtype, device=device, requires_grad=True)) if isinstance(extra, int) else (x, *extra)
+    return (
+        (x, torch.randn(extra, dtype=dtype, device=device, requires_grad=True))
+        if isinstance(extra, int)
+        else (x, *extra)
+    )
 
 
 def results(function, arguments, dy=None):
@@ -98,7 +110,9 @@ def test_overwriting_a_saved_tensor_is_noticed(overwrite):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
 def test_one_bit_per_element_is_saved(length, dtype):
     x, saved = torch.randn(length, dtype=dtype, requires_grad=True), []
-    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.nbytes) or tensor, lambda tensor: tensor):
+    with torch.autograd.graph.saved_tensors_hooks(
+        lambda tensor: saved.append(tensor.nbytes) or tensor, lambda tensor: tensor
+    ):
         actual = results(ours.leaky_relu, (x, 0.25))
     assert saved == [(length + 31) // 32 * 4]
     torch.testing.assert_close(actual, results(F.leaky_relu, (x, 0.25)), rtol=0, atol=0)
@@ -127,7 +141,9 @@ def test_compiles_without_a_graph_break(name, extra, device):
 @each_call
 def test_function_transforms(name, extra):
     x, *rest = inputs(extra)
-    actual, expected = (torch.func.vmap(torch.func.grad(lambda v, m=m: getattr(m, name)(v[None], *rest).sum()))(x) for m in (ours, F))
+    actual, expected = (
+        torch.func.vmap(torch.func.grad(lambda v, m=m: getattr(m, name)(v[None], *rest).sum()))(x) for m in (ours, F)
+    )
     torch.testing.assert_close(actual, expected)
 
 

@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+
 from helpers import command, conv_net, model, normal, saved
 
 
@@ -40,17 +41,29 @@ BAD_MODELS = {
     "text": (b"hello, world\n" * 9, "not an ONNX model"),
     "a tensor": (onnx.numpy_helper.from_array(normal(3)).SerializeToString(), "not an ONNX model"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
-    "cycle": (model("g (float[1] x) => (float[1] y) { [loop] a = Add(x, y) [loop] y = Relu(a) }"), "cycle through the node 'loop'"),
+    "cycle": (
+        model("g (float[1] x) => (float[1] y) { [loop] a = Add(x, y) [loop] y = Relu(a) }"),
+        "cycle through the node 'loop'",
+    ),
     "data outside": (escaping(), "outside its folder"),
     "deep": (nested(26), "over 24 deep"),
     "recursive": (calling(1, "y = f.F{1}(x)"), "over 24 deep, or without end"),
     "doubling": (calling(23, "a = f.F{0}(x) y = f.F{0}(a)"), "over 1,000,000 nodes"),
     "unknown operator": (model("g (float[1] x) => (float[1] y) { a = Nonesuch(x) y = Elu(a) }"), "Nonesuch"),
-    "unknown domain": (model("g (float[1] x) => (float[1] y) { a = my.Op(x) y = Elu(a) }", domains=', "my": 1'), "'Op' of the domain 'my'"),
+    "unknown domain": (
+        model("g (float[1] x) => (float[1] y) { a = my.Op(x) y = Elu(a) }", domains=', "my": 1'),
+        "'Op' of the domain 'my'",
+    ),
     "undefined value": (model("g (float[1] x) => (float[1] y) { y = Elu(ghost) }"), "ghost"),
     "huge input": (model("g (float[99999, 99999] x) => (float[1] y) { a = ReduceSum(x) y = Elu(a) }"), "elements"),
-    "huge tensor": (model("g (float[1] x) => (float[] y) { a = Expand(x, to) y = Elu(a) }", to=[99999, 99999]), "elements"),
-    "later release": (model("g (float[1] x) => (float[1] y) { y = Elu(x) }", domains=', "onnx_act": 2'), "upgrade onnx-act"),
+    "huge tensor": (
+        model("g (float[1] x) => (float[] y) { a = Expand(x, to) y = Elu(a) }", to=[99999, 99999]),
+        "elements",
+    ),
+    "later release": (
+        model("g (float[1] x) => (float[1] y) { y = Elu(x) }", domains=', "onnx_act": 2'),
+        "upgrade onnx-act",
+    ),
 }
 
 
@@ -64,7 +77,9 @@ def assert_refused(result, cause):
 @pytest.mark.parametrize("verb", ["validate", "inspect", "optimize"])
 def test_bad_models(kind, verb, tmp_path, capsys):
     content, cause = BAD_MODELS[kind]
-    (path := tmp_path / "my modèle.onnx").write_bytes(content if isinstance(content, bytes) else content.SerializeToString())
+    (path := tmp_path / "my modèle.onnx").write_bytes(
+        content if isinstance(content, bytes) else content.SerializeToString()
+    )
     assert_refused(command(capsys, verb, path, *["-o", tmp_path / "out.onnx"] * (verb == "optimize")), cause)
     assert list(tmp_path.iterdir()) == [path]
 
@@ -76,7 +91,12 @@ BAD_INPUTS = {
     "object array": (lambda file: np.save(file, np.array([{}], object)), "pickled"),
     "empty": (lambda file: None, "cannot read"),
     "cut": (lambda file: (np.savez(file, x=X), file.truncate(300)), "cannot read"),
-    "lying header": (lambda file: np.lib.format.write_array_header_1_0(file, {"descr": "f4", "fortran_order": False, "shape": (1 << 40,)}), "cannot read"),
+    "lying header": (
+        lambda file: np.lib.format.write_array_header_1_0(
+            file, {"descr": "f4", "fortran_order": False, "shape": (1 << 40,)}
+        ),
+        "cannot read",
+    ),
     "name": (lambda file: np.savez(file, image=X), "takes the inputs ['x'], but got ['image']"),
     "type": (lambda file: np.savez(file, x=X.astype(float)), "is float64, but the model takes float32"),
     "shape": (lambda file: np.save(file, X[0]), "has shape (3, 8, 8)"),
@@ -87,7 +107,9 @@ BAD_INPUTS = {
 def test_bad_input_files(kind, tmp_path, capsys):
     with (path := tmp_path / "inputs.npz").open("wb") as file:
         BAD_INPUTS[kind][0](file)
-    assert_refused(command(capsys, "validate", saved(conv_net(), tmp_path / "net.onnx"), "--inputs", path), BAD_INPUTS[kind][1])
+    assert_refused(
+        command(capsys, "validate", saved(conv_net(), tmp_path / "net.onnx"), "--inputs", path), BAD_INPUTS[kind][1]
+    )
 
 
 @pytest.mark.parametrize(
@@ -113,7 +135,9 @@ def test_bad_options(options, cause, tmp_path, capsys, monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_DATA")
 @pytest.mark.parametrize("kind", ["doubling", "huge input", "huge tensor", "deep"])
 def test_limits_are_met_under_a_memory_cap(kind, tmp_path):
-    code = "import resource, onnx_act.cli; resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2); onnx_act.cli.main()"
+    code = (
+        "import resource, onnx_act.cli; resource.setrlimit(resource.RLIMIT_DATA, (1 << 30,) * 2); onnx_act.cli.main()"
+    )
     arguments = [sys.executable, "-c", code, "validate", saved(BAD_MODELS[kind][0], tmp_path / "big.onnx")]
     done = subprocess.run(arguments, capture_output=True, text=True)
     assert_refused((done.returncode, done.stdout, done.stderr), BAD_MODELS[kind][1])

@@ -1,9 +1,9 @@
 import numpy as np
 import onnx
 import pytest
-from helpers import conv_net, model, normal
 
 import onnx_act as oa
+from helpers import conv_net, model, normal
 from onnx_act.models.loading import open_model
 from onnx_act.validation.inputs import feeds_for
 

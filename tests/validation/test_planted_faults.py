@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import conv_net, model, normal
 from onnx import numpy_helper
 
 import onnx_act as oa
+from helpers import conv_net, model, normal
 from onnx_act import reference
 from onnx_act.catalogue import ACTIVATIONS
 from onnx_act.testing import assert_activation, assert_same_model, assert_valid
@@ -30,7 +30,11 @@ def one_ulp_off(x, alpha):
 
 # The function, the fault, and what the report must say about where it is.
 KERNEL_FAULTS = {
-    "exp(x) − 1": ("elu", lambda x, alpha: np.where(x < 0, np.float32(alpha) * (np.exp(x) - 1), x), r"x = -\S+e-\d+: .* got 0"),
+    "exp(x) − 1": (
+        "elu",
+        lambda x, alpha: np.where(x < 0, np.float32(alpha) * (np.exp(x) - 1), x),
+        r"x = -\S+e-\d+: .* got 0",
+    ),
     "wrong alpha": ("leaky_relu", lambda x, alpha: reference.leaky_relu(x, 0.01), r"x = -.*expected"),
     "wrong gamma digits": ("selu", lambda x, alpha, gamma: reference.selu(x, alpha, round(gamma, 4)), r"--max-ulp \d+"),
     "NaN to 0": ("relu", lambda x: np.where(x > 0, x, 0), "x = nan: expected nan, got 0"),
@@ -80,7 +84,9 @@ MODEL_FAULTS = {
 
 @pytest.mark.parametrize("fault", MODEL_FAULTS)
 def test_a_faulty_conversion_is_traced_to_its_node(fault):
-    with pytest.raises(AssertionError, match=r"b, the first tensor to diverge, from \w+ 'act'.*--tolerance \S+ would pass") as raised:
+    with pytest.raises(
+        AssertionError, match=r"b, the first tensor to diverge, from \w+ 'act'.*--tolerance \S+ would pass"
+    ) as raised:
         assert_same_model(*MODEL_FAULTS[fault], seed=5)
     message = str(raised.value)
     assert "replay with --seed 5" in message
@@ -98,18 +104,29 @@ def test_a_fault_upstream_is_not_blamed_on_the_activation():
 def test_a_faulty_function_body_is_caught_while_the_kernel_passes():
     faulty = oa.optimize(conv_net("Elu<alpha = 0.5>(a)"))
     del faulty.functions[0].node[0].attribute[:]
-    assert {(check.name, check.runner) for check in oa.validate(faulty).problems} == {("act [elu_f32]", "ONNX Runtime CPU")}
+    assert {(check.name, check.runner) for check in oa.validate(faulty).problems} == {
+        ("act [elu_f32]", "ONNX Runtime CPU")
+    }
 
 
 def test_a_faulty_graph_form_is_caught():
     faulty = oa.export("elu", form="graph")
-    half = next(a.t for node in faulty.graph.node for a in node.attribute if a.t.ByteSize() and numpy_helper.to_array(a.t) == 0.5)
+    half = next(
+        a.t
+        for node in faulty.graph.node
+        for a in node.attribute
+        if a.t.ByteSize() and numpy_helper.to_array(a.t) == 0.5
+    )
     half.CopyFrom(numpy_helper.from_array(np.float32(0.5001)))
     assert not oa.validate(faulty).ok
 
 
 def test_the_probe_finds_what_the_real_inputs_never_reach(monkeypatch):
-    monkeypatch.setattr(nodes, "call", lambda entry, tensors, params: [np.where(tensors["x"] < 0, np.exp(tensors["x"]) - 1, tensors["x"])])
+    monkeypatch.setattr(
+        nodes,
+        "call",
+        lambda entry, tensors, params: [np.where(tensors["x"] < 0, np.exp(tensors["x"]) - 1, tensors["x"])],
+    )
     report = oa.validate(oa.export("elu"), inputs={"x": np.float32([0.1, 0.9])})
     assert [(check.runner, check.inputs) for check in report.problems] == [("onnx-act", "probe")]
 

@@ -33,11 +33,15 @@ class Elements:
             return self.machine.look_up(self.table, given["x"])
         last = self.formula.step(self.formula.result)
         # Choosing between 16-bit elements as they are stored takes half the instructions, and flushes nothing.
-        narrow = self.dtype.size == 2 or (self.dtype.size == 4 and self.target.flushes_subnormals and self.formula.only_selects)
+        narrow = self.dtype.size == 2 or (
+            self.dtype.size == 4 and self.target.flushes_subnormals and self.formula.only_selects
+        )
         if narrow and last and last.op == "Where" and {"x", "dy"} & set(last.inputs):
             tests = self._sign_tests(given["x"]) if "x" in given else given
             if last.inputs[0] in tests:
-                return tirx.Select(tests[last.inputs[0]], *(self._stored(name, given, lanes) for name in last.inputs[1:]))
+                return tirx.Select(
+                    tests[last.inputs[0]], *(self._stored(name, given, lanes) for name in last.inputs[1:])
+                )
         return self._stored(self.formula.result, given, lanes)
 
     def summand(self, given: Values, lanes: int) -> Expr:
@@ -54,9 +58,15 @@ class Elements:
             return given[name]
         if self.dtype.name == "bfloat16":
             paired = {key: storage.in_pair_order(value) if key == "slope" else value for key, value in given.items()}
-            return storage.encode_pairs(evaluate(self.formula, name, self._decoded(paired, lanes, storage.decode_pairs), self.dtype))
+            return storage.encode_pairs(
+                evaluate(self.formula, name, self._decoded(paired, lanes, storage.decode_pairs), self.dtype)
+            )
         value = evaluate(self.formula, name, self._decoded(given, lanes), self.dtype)
-        return self._quantize(value) if self.dtype.quantized else storage.encode(value, self.dtype, self.target.converts_half)
+        return (
+            self._quantize(value)
+            if self.dtype.quantized
+            else storage.encode(value, self.dtype, self.target.converts_half)
+        )
 
     def _decoded(self, given: Values, lanes: int, decode: Callable[[Expr], Expr] | None = None) -> Values:
         """Whatever goes unused here, LLVM drops."""
@@ -65,7 +75,11 @@ class Elements:
             if self.dtype.quantized:
                 known[name] = storage.dequantize(given[name], *self._quantization("x", lanes), self.dtype)
             else:
-                known[name] = T.Bind(decode(given[name]) if decode else storage.decode(given[name], self.dtype, self.target.converts_half))
+                known[name] = T.Bind(
+                    decode(given[name])
+                    if decode
+                    else storage.decode(given[name], self.dtype, self.target.converts_half)
+                )
         return known
 
     def _quantization(self, side: str, lanes: int) -> tuple[Expr, Expr]:

@@ -45,7 +45,9 @@ class Machine:
     def prefetch(self, buffer: Any, index: Expr, size: int) -> None:
         """Ask early for as many bytes as one pass uses. Asking past the end is harmless."""
         self._helpers["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
-        body = "%q = getelementptr i8, ptr %p, i32 %d\ncall void @llvm.prefetch.p0(ptr %q, i32 0, i32 3, i32 1)\nret void"
+        body = (
+            "%q = getelementptr i8, ptr %p, i32 %d\ncall void @llvm.prefetch.p0(ptr %q, i32 0, i32 3, i32 1)\nret void"
+        )
         for line in range(0, size if self.target.prefetch_bytes else 0, 64):
             arguments = tirx.address_of(buffer[index]), T.int32(self.target.prefetch_bytes + line)
             T.evaluate(self._call("void", "prefetch", "void", "ptr %p, i32 %d", body, *arguments))

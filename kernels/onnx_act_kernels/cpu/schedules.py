@@ -44,7 +44,9 @@ class _Nest:
         self.tensors = {name: given[name] for name in ("x", "dy")}
         self.slope, self.out, self.mask = given["slope"], given["out"], given["mask"]
         self.sums = Sums(given["totals"], given["carries"] if kernel.dtype.size == 8 else None)
-        self.outer, self.channels, self.inner, self.outer_stride, self.channel_stride, self.stream = map(given.get, sizes)
+        self.outer, self.channels, self.inner, self.outer_stride, self.channel_stride, self.stream = map(
+            given.get, sizes
+        )
         self.elements = Elements(kernel, machine, given["params"])
         self.reduces = kernel.formula.summand is not None
 
@@ -87,13 +89,20 @@ class _Nest:
             inputs = self._load(self.zero, span, ("dy",) if test else ("x",))
             if test:
                 flags = splat(self.mask[word], MASK_BITS)
-                inputs[test] = tirx.NE(flags & like(flags, 1) << cast("uint32", lane_numbers(MASK_BITS)), like(flags, 0))
+                inputs[test] = tirx.NE(
+                    flags & like(flags, 1) << cast("uint32", lane_numbers(MASK_BITS)), like(flags, 0)
+                )
             else:
-                T.buffer_store(self.mask, self.machine.pack_bits(sign_test("Greater", inputs["x"], self.kernel.dtype)), [word])
+                T.buffer_store(
+                    self.mask, self.machine.pack_bits(sign_test("Greater", inputs["x"], self.kernel.dtype)), [word]
+                )
             span.store(self.out, self.zero, self.elements.result(inputs, MASK_BITS))
 
         words = T.Bind(tirx.truncdiv(self.inner, MASK_BITS))
         with T.serial(words) as word:
+            self.machine.prefetch(
+                self.tensors["dy" if test else "x"], word * MASK_BITS, MASK_BITS * self.kernel.dtype.size
+            )
             group(Span(word * MASK_BITS, MASK_BITS), word)
             self.machine.barrier()
         rest = T.Bind(self.inner - words * MASK_BITS)

@@ -24,9 +24,7 @@ def _operator(symbol: str, swapped: bool) -> Any:
     return lambda a, b: Text(f"({b} {symbol} {a})" if swapped else f"({a} {symbol} {b})")
 
 
-for _name, _symbol in zip(
-    ("add", "sub", "mul", "floordiv", "mod", "lt", "gt", "and", "or"), "+-*/%<>&|", strict=True
-):
+for _name, _symbol in zip(("add", "sub", "mul", "floordiv", "mod", "lt", "gt", "and", "or"), "+-*/%<>&|", strict=True):
     setattr(Text, f"__{_name}__", _operator(_symbol, False))
     setattr(Text, f"__r{_name}__", _operator(_symbol, True))
 
@@ -62,7 +60,9 @@ def pointers(layout: str, tensors: tuple[str, ...]) -> tuple[str, ...]:
     return (*tensors, "out") + ("partials",) * (layout in ("planar", "packed"))
 
 
-def plan(tensors: tuple[str, ...], item_size: int, outer: Size, channels: Size, inner: Size) -> tuple[list[Launch], Size]:
+def plan(
+    tensors: tuple[str, ...], item_size: int, outer: Size, channels: Size, inner: Size
+) -> tuple[list[Launch], Size]:
     """The launches in order, and how many float64 partial sums they need room for."""
     lanes, period = VECTOR_BYTES // item_size, channels * inner
     n = outer * period

@@ -45,7 +45,9 @@ class _Thread:
 
     def flat(self) -> None:
         count = VECTORS["backward" if "dy" in self.tensors else "forward"]
-        first = T.Bind((self.block * count * self.threads + self.thread) * self.lanes - self.tensors["out"].misalignment())
+        first = T.Bind(
+            (self.block * count * self.threads + self.thread) * self.lanes - self.tensors["out"].misalignment()
+        )
         starts = [first + at * self.threads * self.lanes for at in range(count)]
         windows = [Window.clipped(start, self.zero, self.given["n"], self.lanes) for start in starts]
         for window, loaded in self._load(windows):
