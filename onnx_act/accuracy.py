@@ -118,7 +118,7 @@ def judge(
 ) -> Verdict:
     """Hold one call's outputs to the reference. `tensors` are the entry's inputs, the slope ready to broadcast."""
     bound, x = standard.bound(entry, params), tensors["x"]
-    wanted_shapes = [x.shape] + [np.shape(tensors.get("slope"))] * entry.reduces
+    wanted_shapes = [x.shape, np.shape(tensors["slope"])] if entry.reduces else [x.shape]
     if [output.shape for output in outputs] != wanted_shapes[: len(outputs)] or outputs[0].dtype != x.dtype:
         return Verdict(False, math.inf, bound, max(x.size, 1))
     if not x.ndim:

@@ -38,7 +38,6 @@ def _name(dtype: np.dtype) -> str:
 
 class NumPy(Library):
     xp: Any = np
-    may_overlap = staticmethod(np.may_share_memory)
 
     def array(self, name: str, value: Any, x: Array = None) -> Array:
         try:
@@ -74,7 +73,7 @@ class NumPy(Library):
     def empty(self, shape: tuple[int, ...], dtype: str, x: Array) -> Array:
         return self.xp.empty(shape, dtype)
 
-    def convert(self, array: Array, dtype: str, shape: tuple[int, ...] | None = None) -> Array:
+    def convert(self, array: Array, dtype: Any, shape: tuple[int, ...] | None = None) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             return (self.xp.broadcast_to(array, shape) if shape else array).astype(dtype, order="C")
 
@@ -87,6 +86,9 @@ class NumPy(Library):
         # It declines a subclass, or an equal type that is another object. An address is slower to get.
         if type(arrays[0]) is not np.ndarray or not kernel(*arrays, *settings):
             kernel(*(None if array is None else array.ctypes.data for array in arrays), *settings)
+
+    def may_overlap(self, a: Array, b: Array) -> bool:
+        return np.may_share_memory(a, b)
 
     def overlaps(self, a: Array, b: Array) -> bool:
         return bool(self.xp.shares_memory(a, b))

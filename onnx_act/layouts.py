@@ -97,7 +97,7 @@ def run(library: Library, entry: Entry, x: Array, dy: Array, out: Array, params:
     if dy is not None and not library.is_dense(dy):
         dy = library.convert(dy, entry.dtype)
     outputs = run_dense(library, entry, x, dy, scratch, params, slope, None)
-    if out is None:
+    if target is None:
         out = library.permute(scratch, back)
     elif scratch is not target:
         target[...] = scratch
@@ -155,6 +155,6 @@ def _check_out(library: Library, out: Array, x: Array, dy: Array) -> None:
     if 0 in library.byte_strides(out) and 0 in placement(out)[1:] and 0 not in out.shape:
         raise InputError("out is a broadcast view, so its elements overlap each other")
     for name, source in (("x", x), ("dy", dy)):
-        if source is not None and source is not out and library.may_overlap(out, source):
-            if placement(out) != placement(source) and library.overlaps(out, source):
-                raise InputError(f"out partly overlaps {name}; it must be {name} itself or apart from it")
+        suspect = source is not None and source is not out and library.may_overlap(out, source)
+        if suspect and placement(out) != placement(source) and library.overlaps(out, source):
+            raise InputError(f"out partly overlaps {name}; it must be {name} itself or apart from it")

@@ -19,7 +19,8 @@ REPORT_PEAK = "import atexit; atexit.register(lambda: print(open('/proc/self/sta
 VALIDATE = "import sys, onnx_act.cli; onnx_act.cli.main(['validate', sys.argv[1]])"
 RUN_ONCE = """import sys, numpy, onnxruntime
 session = onnxruntime.InferenceSession(sys.argv[1])
-session.run(None, {v.name: numpy.ones([d if isinstance(d, int) else 1 for d in v.shape], "f4") for v in session.get_inputs()})"""
+shapes = {value.name: [d if isinstance(d, int) else 1 for d in value.shape] for value in session.get_inputs()}
+session.run(None, {name: numpy.ones(shape, "f4") for name, shape in shapes.items()})"""
 
 
 def megabytes(status: str, field: str) -> float:

@@ -58,7 +58,7 @@ def awkward(entry: Entry) -> dict[str, str]:
     calls = {name: checked_call(work, name == "no out") for name, work in works.items()}
     strided = [tensor for name, tensor in works["strided"].tensors.items() if name != "slope"]
     out = works["strided"].empty()
-    seconds = interleave(calls | {"copy": lambda: [np.copyto(out, tensor) for tensor in strided]}, 1)
+    seconds = interleave(calls | {"copy": lambda: [filled(out, tensor) for tensor in strided]}, 1)
     each = {name: seconds[name] / work.tensors["x"].size for name, work in works.items()}
     ratios = {name: value / each["tidy"] for name, value in each.items() if name != "tidy"}
     return {

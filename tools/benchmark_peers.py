@@ -35,7 +35,7 @@ def benchmark(activations: list, dtypes: list, directions: list, sizes: list, pe
     chosen = entries(
         activations or ACTIVATIONS, directions or DIRECTIONS, dtypes or [name for name in DTYPES if name != "uint8"]
     )
-    results = []
+    results: list[dict[str, Any]] = []
     for entry, size in track([(entry, size) for entry in chosen for size in sizes or SHAPES], "timing"):
         result = measure(
             Workload.of(entry, SHAPES[size]), size, {name: PEERS[name] for name in peers or PEERS}, seconds=0.5

@@ -22,7 +22,7 @@ class HostLibrary:
     def __init__(self, path: Path) -> None:
         self._library = ctypes.PyDLL(str(path))
         functions = [ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p) for name in PYTHON_FUNCTIONS]
-        words = [*functions, id(None), id(np.ndarray), object.__basicsize__]
+        words: list = [*functions, id(None), id(np.ndarray), object.__basicsize__]
         self._library.onnx_act_attach((ctypes.c_void_p * len(words))(*words))
         self._library.onnx_act_bind.restype = ctypes.py_object
 

@@ -22,7 +22,7 @@ def zig(*arguments: str | Path, cwd: Path) -> None:
     environment = os.environ | {"ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": str(cwd / "zig-cache")}
     import ziglang
 
-    command = [Path(ziglang.__file__).with_name("zig"), *map(str, arguments)]
+    command = [str(Path(ziglang.__file__).with_name("zig")), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=cwd, env=environment)
     if done.returncode:
         raise MissingToolError(f"the zig compiler failed: {done.stderr.strip()[-800:]}")

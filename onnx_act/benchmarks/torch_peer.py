@@ -14,7 +14,7 @@ aten = torch.ops.aten
 def eager(work: Workload, tensors: dict[str, Any], out: Any) -> Callable[[], Any]:
     """The call returns y or dx, or `(dx, dslope)`."""
     x, dy, slope = map(tensors.get, ("x", "dy", "slope"))
-    alpha, gamma = work.params.get("alpha"), work.params.get("gamma", 1.0)
+    alpha, gamma = work.params.get("alpha", 1.0), work.params.get("gamma", 1.0)
 
     def prelu_backward() -> Any:
         dx, terms = aten._prelu_kernel_backward(dy, x, tensors["slope"])
@@ -35,7 +35,7 @@ def eager(work: Workload, tensors: dict[str, Any], out: Any) -> Callable[[], Any
 
 def compiled(work: Workload, tensors: dict[str, Any], out: Any) -> Callable[[], Any]:
     """The same operators through `torch.compile`, fused with the store into `out`."""
-    alpha, gamma = work.params.get("alpha"), work.params.get("gamma", 1.0)
+    alpha, gamma = work.params.get("alpha", 1.0), work.params.get("gamma", 1.0)
     formula: Callable[..., Any] = {
         "relu": torch.relu,
         "leaky_relu": lambda x: functional.leaky_relu(x, alpha),

@@ -13,6 +13,7 @@ from .. import functions
 from ..accuracy import CONTRACT, Standard, judge
 from ..catalogue import Entry
 from ..validation.cases import mixed_signs, parameter_sets
+from ..validation.suite import by_name
 
 SHAPES = {"100K": (1, 32, 56, 56), "1M": (5, 64, 56, 56), "32M": (160, 64, 56, 56)}
 PAGE = 4096
@@ -54,8 +55,7 @@ class Workload:
     def call(self, tensors: dict[str, Any], out: Any) -> Callable[[], Any]:
         """The public function that a user would call, on these tensors or on copies of them elsewhere."""
         if self.entry.quantized or not hasattr(functions, self.entry.function):
-            function = functions.quantized if self.entry.quantized else getattr(functions, self.entry.direction)
-            return partial(function, self.entry.activation.name, **tensors, **self.params, out=out)
+            return partial(by_name(self.entry), **tensors, **self.params, out=out)
         return partial(getattr(functions, self.entry.function), *map(tensors.get, self.entry.inputs), out=out)
 
     def check(self, name: str, output: np.ndarray, standard: Standard = CONTRACT) -> None:

@@ -1,7 +1,7 @@
 """Builds CPU bundles: a header, libraries, a CMake package and the custom-op library."""
 
 import tempfile
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 
 from onnx_act_kernels import cache, toolchain
@@ -78,7 +78,7 @@ def build(chosen: list[Entry], target: Target, folder: Path) -> None:
 def target_of(bundle: manifest.Bundle) -> Target:
     try:
         recorded = {field.name: bundle.target[field.name] for field in fields(Target) if field.name in bundle.target}
-        return Target(**recorded | {"features": tuple(bundle.target["features"])})
+        return replace(Target(**recorded), features=tuple(recorded["features"]))
     except (KeyError, TypeError) as error:
         raise InputError(f"the bundle {bundle.folder} is damaged: its manifest's target is incomplete") from error
 
@@ -90,9 +90,10 @@ def _compile_wrappers(chosen: list[Entry], target: Target, work: Path) -> list[s
     for entry in chosen:
         sloped = entry.activation.has_slope
         arrays = f"x, {'dy' if entry.backward else 'NULL'}, {'slope' if sloped else 'NULL'}, {entry.outputs[0]}"
+        sizes = "outer, channels, inner" if sloped else "1, 1, n"
         sources[entry.name] = f"""OA_PUBLIC {signatures.prototype(entry)} {{
             const double params[] = {{{", ".join((*entry.params, "0"))}}};
-            oa_job job = oa_make_job(&oa_{entry.name}, {arrays}, {"outer, channels, inner" if sloped else "1, 1, n"}, params);
+            oa_job job = oa_make_job(&oa_{entry.name}, {arrays}, {sizes}, params);
             oa_run_alone(&job, {"dslope" if entry.reduces else "NULL"});
         }}"""
     for name, source in sources.items():

@@ -42,7 +42,8 @@ static inline CUresult onnx_act_launch(CUmodule module, const char *name, int64_
     if (!blocks) return CUDA_SUCCESS;
     if (blocks > INT32_MAX) return CUDA_ERROR_INVALID_VALUE;
     status = cuModuleGetFunction(&function, module, name);
-    return status ? status : cuLaunchKernel(function, (unsigned)blocks, 1, 1, threads, 1, 1, 0, stream, arguments, NULL);
+    if (status) return status;
+    return cuLaunchKernel(function, (unsigned)blocks, 1, 1, threads, 1, 1, 0, stream, arguments, NULL);
 }}
 
 {launchers}

@@ -9,7 +9,8 @@ from ..catalogue import Entry
 CONVENTIONS = """\
  * float16 and bfloat16 elements are passed as their bits. Their slopes and parameters are float.
  * Pointers need only their element's alignment. The output may be an input itself, but must not partly overlap one.
- * With a slope, x is [outer][channels][inner]: inner is H*W for NCHW and 1 for NHWC. slope and dslope are [channels]."""
+ * With a slope, x is [outer][channels][inner]: inner is H*W for NCHW and 1 for NHWC.
+ * slope and dslope are [channels]."""
 
 
 class Argument(NamedTuple):

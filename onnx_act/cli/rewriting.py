@@ -43,8 +43,8 @@ def export(name: str, slope: Path | None, shape: str | None, output: Path, **set
     from ..validation.inputs import read_array
 
     options.refuse_overwriting([output], [slope])
-    words = None if shape is None else [word.strip() for word in shape.split(",") if shape]
-    dims = words and [int(word) if word.removeprefix("-").isdecimal() else word for word in words]
+    words = [word.strip() for word in shape.split(",")] if shape else []
+    dims = None if shape is None else [int(word) if word.removeprefix("-").isdecimal() else word for word in words]
     save(Model(exporting.export(name, slope=slope and read_array(slope), shape=dims, **settings)), output)
     click.echo(f"wrote {output}")
 
@@ -58,7 +58,8 @@ def export(name: str, slope: Path | None, shape: str | None, output: Path, **set
 def optimize(model: Path, output: Path, form: str, tolerance: float | None, **input_settings: Any) -> None:
     """Rewrite a model to run faster, check it against the original, and time both.
 
-    The custom form runs in stock ONNX Runtime, and faster with our library. The standard form has standard operators only.
+    The custom form runs in stock ONNX Runtime, and faster with our library.
+    The standard form has standard operators only.
     """
     from ..benchmarks import models
     from ..models.loading import open_model, save

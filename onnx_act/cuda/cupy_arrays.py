@@ -14,7 +14,7 @@ from . import launcher
 
 class CuPy(NumPy):
     xp = cupy
-    may_overlap = Library.may_overlap  # type: ignore[assignment]
+    may_overlap = Library.may_overlap
     check_writable = Library.check_writable
 
     def array(self, name: str, value: Any, x: Array = None) -> Array:

@@ -44,7 +44,8 @@ def headline(found: dict[str, Any]) -> str:
     if not found["activations"]:
         return "This model has none of our activations."
     share, (stock, ours) = sum(row["time_share"] for row in found["activations"]), found["seconds"].values()
-    text = f"The activations take {share:.0%} of {duration(stock)}; onnx_act.InferenceSession runs it {stock / ours:.2f}× as fast."
+    text = f"The activations take {share:.0%} of {duration(stock)}; "
+    text += f"onnx_act.InferenceSession runs it {stock / ours:.2f}× as fast."
     return (
         text
         + " The inputs were generated: give real ones with --inputs before trusting the values."
@@ -66,7 +67,8 @@ def render(found: dict[str, Any]) -> str:
     body = "\n".join(f"<tr>{row}</tr>" for row in (header, *rows))
     return (
         f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>\n'
-        f"<h1>Activations in {title}</h1>\n<p><b>{escape(headline(found))}</b></p>\n<p>{NOTES}</p>\n<table>\n{body}\n</table></html>\n"
+        f"<h1>Activations in {title}</h1>\n<p><b>{escape(headline(found))}</b></p>\n"
+        f"<p>{NOTES}</p>\n<table>\n{body}\n</table></html>\n"
     )
 
 
@@ -77,9 +79,11 @@ def _chart(histogram: dict[str, Any]) -> str:
         height = HEIGHT * (count / tallest) ** 0.5  # a square root keeps the tails visible
         colour = "#e08214" if low + (at + 0.5) * (high - low) / len(counts) < 0 else "#3b6fb6"
         parts.append(
-            f'<rect x="{at * width:g}" y="{HEIGHT - height:.1f}" width="{width:g}" height="{height:.1f}" fill="{colour}"/>'
+            f'<rect x="{at * width:g}" y="{HEIGHT - height:.1f}" '
+            f'width="{width:g}" height="{height:.1f}" fill="{colour}"/>'
         )
     parts.append(
-        f'<text y="{HEIGHT + 11}">{low:.3g}</text><text x="{WIDTH}" y="{HEIGHT + 11}" text-anchor="end">{high:.3g}</text>'
+        f'<text y="{HEIGHT + 11}">{low:.3g}</text>'
+        f'<text x="{WIDTH}" y="{HEIGHT + 11}" text-anchor="end">{high:.3g}</text>'
     )
     return f'<svg width="{WIDTH}" height="{HEIGHT + 13}" role="img">{"".join(parts)}</svg>'

@@ -29,7 +29,8 @@ def classic(params: Settings, x_range: Range, y_range: Range, **others: Any) -> 
 
 
 def curves(activations: Sequence[str], params: Settings, x_range: Range = None, y_range: Range = None) -> Figure:
-    figure, x = Figure((10, 4), layout="constrained"), np.linspace(*x_range or (-4, 3), 2001)
+    low, high = x_range or (-4, 3)
+    figure, x = Figure((10, 4), layout="constrained"), np.linspace(low, high, 2001)
     values, gradients = figure.subplots(1, 2)
     for at, name in enumerate(activations or ACTIVATIONS):
         chosen, style = _chosen(name, params), {"linestyle": DASHES[at % len(DASHES)], "linewidth": 2}

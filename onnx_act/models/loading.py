@@ -110,7 +110,8 @@ def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
 
 def bodies(root: Any) -> Iterator[Any]:
     """Every graph and function in a model, or in and below one of those."""
-    for body in (root.graph, *root.functions) if isinstance(root, onnx.ModelProto) else (root,):
+    top: list[Any] = [root.graph, *root.functions] if isinstance(root, onnx.ModelProto) else [root]
+    for body in top:
         yield body
         for node in body.node:
             for graph in subgraphs(node):
@@ -121,9 +122,8 @@ def reads(node: onnx.NodeProto) -> list[str]:
     """A node's inputs, and whatever its subgraphs read."""
     names = list(node.input)
     for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)} | {
-            name for n in graph.node for name in n.output
-        }
+        own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+        own.update(name for inner_node in graph.node for name in inner_node.output)
         inner = [name for n in graph.node for name in reads(n)] + [value.name for value in graph.output]
         names += [name for name in inner if name not in own]
     return names

@@ -76,8 +76,8 @@ class Site:
 
 
 def find(root: Scope, quantized: bool = True) -> list[Site]:
-    """Every site in and below a scope. With `quantized`, one takes in the DequantizeLinear and QuantizeLinear around it."""
-    found = []
+    """Every site in and below a scope. With `quantized`, a site takes in the quantisation around it."""
+    found: list[Site] = []
     for scope in root.walk():
         claimed: set[int] = set()
         sites = []
@@ -197,7 +197,8 @@ def _compare_and_select(scope: Scope, node: Node) -> Site | None:
     test = scope.producers.get(node.input[0]) if is_standard(node, "Where") and len(node.input) == 3 else None
     if test is None or not is_standard(test, "Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
         return None
-    for x, zero, above in ((*test.input, "Greater" in test.op_type), (*test.input[::-1], "Less" in test.op_type)):
+    left, right, greater = test.input[0], test.input[-1], test.op_type.startswith("Greater")
+    for x, zero, above in ((left, right, greater), (right, left, not greater)):
         kept, product = node.input[1:] if above else node.input[:0:-1]
         multiply, bound = _private(scope, product, "Mul"), scope.constant(zero)
         scaled = _scaled(scope, multiply)

@@ -47,6 +47,15 @@ def block_size() -> int:
         return max(tensor.dims[0] for tensor in onnx.load(settings.optimized_model_filepath).graph.initializer)
 
 
+def _is_reorder(node: Node, *sides: str) -> bool:
+    is_one = node.domain == NCHWC and node.op_type.removeprefix("Reorder") in sides
+    return is_one and not attributes(node).get("channels_last")
+
+
+def _is_convolution(node: Node) -> bool:
+    return (node.domain, node.op_type) == (NCHWC, "Conv")
+
+
 def _views(padded: int) -> tuple[list[int], list[int]]:
     """The shapes that give the block an axis of its own, and take it back."""
     return [0, padded // block_size(), 0, 0, block_size()], [0, padded, 0, 0]
@@ -73,55 +82,46 @@ class _Pass:
                 self.extents[node.output[0]] = self._extent(sites[id(node)].x if id(node) in sites else node.input[0])
             if site := sites.get(id(node)):
                 site.replace_with(self._activation(site) or rewrites.as_custom(site))
-            elif node.domain == NCHWC:
-                settings = attributes(node) if node.op_type.startswith("Reorder") else {"channels_last": 1}
-                if node.op_type == "ReorderOutput" and not settings.get("channels_last"):
-                    self.blocked[node.output[0]] = Blocked(node.input[0], settings["channels"])
-                elif not settings.get("channels_last") and node.input[0] in self.blocked:
-                    renamed[node.output[0]] = self.blocked[node.input[0]].name
-            elif is_standard(node, "Reshape"):
-                self._undo_broadcast(node)
-            elif is_standard(node, *FOLLOWERS) and node.input[0] in self.blocked and len(node.output) == 1:
-                if nodes := FOLLOWERS[node.op_type](self, node):
-                    self.scope.replace(node, nodes)
+            elif _is_reorder(node, "Output"):
+                self.blocked[node.output[0]] = Blocked(node.input[0], attributes(node)["channels"])
+            elif _is_reorder(node, "Input") and node.input[0] in self.blocked:
+                renamed[node.output[0]] = self.blocked[node.input[0]].name
+            elif nodes := self._follow(node):
+                self.scope.replace(node, nodes)
+
+    def _follow(self, node: Node) -> Nodes | None:
+        if is_standard(node, "Reshape"):
+            return self._undo_broadcast(node)
+        follows = is_standard(node, *FOLLOWERS) and node.input[0] in self.blocked and len(node.output) == 1
+        return FOLLOWERS[node.op_type](self, node) if follows else None
 
     def _extent(self, name: str) -> str:
         return self.extents.get(name, name)
 
     def _keeps_extent(self, node: Node) -> bool:
-        if node.domain != NCHWC:
-            return is_standard(node, "Relu", "BatchNormalization")
+        if not _is_convolution(node):
+            return _is_reorder(node, "Input", "Output") or is_standard(node, "Relu", "BatchNormalization")
         settings = attributes(node)
-        if node.op_type != "Conv":
-            return node.op_type.startswith("Reorder") and not settings.get("channels_last")
-        kernel, pads = (self.scope.type(node.input[1]).shape or ())[2:], settings.get("pads", [0] * 4)
-        plain = settings.get("auto_pad", b"NOTSET") == b"NOTSET" and {
-            *settings.get("strides", ()),
-            *settings.get("dilations", ()),
-        } <= {1}
-        return plain and kernel == (pads[0] + pads[2] + 1, pads[1] + pads[3] + 1)
+        steps, pads = {*settings.get("strides", ()), *settings.get("dilations", ())}, settings.get("pads", [0] * 4)
+        kernel = (self.scope.type(node.input[1]).shape or ())[2:]
+        return steps <= {1} and kernel == (pads[0] + pads[2] + 1, pads[1] + pads[3] + 1)
 
-    def _undo_broadcast(self, last: Node) -> None:
+    def _undo_broadcast(self, last: Node) -> Nodes | None:
         """Past an activation ONNX Runtime loses track of dynamic sizes, and adds through a five-dimensional view."""
-        add = self.scope.producers.get(last.input[0])
-        views = [self.scope.producers.get(name) for name in add.input] if add and is_standard(add, "Add") else []
-        targets = [view.input[1] for view in views if view and is_standard(view, "Reshape")]
-        if len(targets) == 2 and targets[0] == targets[1] and self.scope.sole_consumer(last.input[0]):
-            split, merge = self.scope.constant(targets[0]), self.scope.constant(last.input[1])
-            names = [view.input[0] for view in views if view]
-            ours = (
-                split is not None
-                and merge is not None
-                and (split.tolist(), merge.tolist()) == _views(int(merge[-3:][0]))
-            )
-            if (
-                ours
-                and self._extent(names[0]) == self._extent(names[1])
-                and (conv := self._into_convolution(names, add.input))
-            ):  # type: ignore[union-attr]
-                conv.output[0] = last.output[0]
-                self.extents[last.output[0]] = self._extent(names[0])
-                self.scope.replace(last, [conv])
+        scope = self.scope
+        add, merge = scope.producers.get(last.input[0]), scope.constant(last.input[-1])
+        if not add or not is_standard(add, "Add") or merge is None or merge.size != 4:
+            return None
+        views = [scope.producers[name] for name in add.input if is_standard(scope.producers.get(name), "Reshape")]
+        shapes = [np.ravel(scope.constant(node.input[1])).tolist() for node in (*views, last)]  # type: ignore[arg-type]
+        names, (split, merged) = [view.input[0] for view in views], _views(int(merge[1]))
+        if shapes != [split, split, merged] or self._extent(names[0]) != self._extent(names[1]):
+            return None
+        conv = self._into_convolution(names, add.input) if scope.sole_consumer(add.output[0]) else None
+        if conv is None:
+            return None
+        conv.output[0], self.extents[last.output[0]] = last.output[0], self._extent(names[0])
+        return [conv]
 
     def _leaving(self, nodes: Nodes, planar: str, channels: int) -> Nodes:
         """The last node's output becomes blocked. The exit after it is dropped if nothing needs it."""
@@ -133,8 +133,7 @@ class _Pass:
         source, slope = self.blocked.get(site.x), site.slope
         if source is None or isinstance(slope, str) or site.dy:
             return None
-        per_channel = slope is not None and slope.size > 1
-        if slope is not None and per_channel:
+        if slope is not None and slope.size > 1:
             if slope.shape not in ((source.channels, 1, 1), (1, source.channels, 1, 1)) or PATTERN % block_size():
                 return None
             blocks = np.zeros(source.padded, np.float32)
@@ -142,8 +141,8 @@ class _Pass:
             site.slope = np.tile(blocks.reshape(-1, block_size()), PATTERN // block_size())
         site.x = source.name
         nodes = rewrites.as_custom(site)
-        if per_channel:
-            nodes[-1].attribute.append(helper.make_attribute("block", block_size()))
+        layout = {"block": block_size(), "channels": source.channels}
+        nodes[-1].attribute.extend(helper.make_attribute(*item) for item in layout.items())
         return self._leaving(nodes, site.y, source.channels)
 
     def unary(self, node: Node) -> Nodes:
@@ -167,7 +166,11 @@ class _Pass:
         operands = [self.blocked[name] for name in node.input if name in self.blocked]
         if not len(node.input) == len(operands) == 2 or operands[0].channels != operands[1].channels:
             return None
-        names, (channels, padded) = [operand.name for operand in operands], (operands[0].channels, operands[0].padded)
+        names, channels = [operand.name for operand in operands], operands[0].channels
+        if (
+            channels != operands[0].padded
+        ):  # an infinity leaves NaN in the padding, and only an exit or our kernel clears it
+            return None
         left, right = (self.scope.type(name).shape for name in node.input)
         if self._extent(names[0]) == self._extent(names[1]) or (
             left is not None and None not in left and left == right
@@ -178,7 +181,7 @@ class _Pass:
                 [summed or helper.make_node(node.op_type, names, node.output)], node.output[0], channels
             )
         # The shapes may differ, and broadcasting is right only with the block as an axis of its own.
-        split, merge = (self.scope.add_constant("view", np.array(shape)) for shape in _views(padded))
+        split, merge = (self.scope.add_constant("view", np.array(shape)) for shape in _views(channels))
         *inputs, result = (self.scope.fresh(node.output[0]) for _ in range(3))
         nodes = [
             helper.make_node("Reshape", [name, split], [target]) for name, target in zip(names, inputs, strict=True)
@@ -194,12 +197,14 @@ class _Pass:
             if (
                 alone
                 and conv
-                and (conv.domain, conv.op_type) == (NCHWC, "Conv")
+                and _is_convolution(conv)
                 and len(conv.input) < 4
                 and "activation" not in attributes(conv)
             ):
-                inputs = [*conv.input, ""][:3] + [other]
-                return Node(op_type="Conv", domain=NCHWC, input=inputs, output=[""], attribute=conv.attribute)
+                x, weights, bias = [*conv.input, ""][:3]
+                return Node(
+                    op_type="Conv", domain=NCHWC, input=[x, weights, bias, other], output=[""], attribute=conv.attribute
+                )
         return None
 
     def batch_normalization(self, node: Node) -> Nodes | None:

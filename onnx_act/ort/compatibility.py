@@ -98,10 +98,12 @@ def _relabel(model: Model, newest: int) -> None:
         if not onnx.defs.has(name) or onnx.defs.get_schema(name, opset).since_version > newest
     ]
     if changed or opset > onnx.defs.onnx_opset_version():
-        cause = f"{model.label} uses {', '.join(changed) or 'operators'} of opset {opset}, and ONNX Runtime stops at {newest}"
-        raise InputError(f"{cause}; export it at opset {newest} or lower, or upgrade onnxruntime")
-    for owner in (model.proto, *model.proto.functions):
-        for item in owner.opset_import:
+        raise InputError(
+            f"{model.label} uses {', '.join(changed) or 'operators'} of opset {opset}, and ONNX Runtime stops at "
+            f"{newest}; export it at opset {newest} or lower, or upgrade onnxruntime"
+        )
+    for imports in (model.proto.opset_import, *(function.opset_import for function in model.proto.functions)):
+        for item in imports:
             if item.domain in ("", "ai.onnx"):
                 item.version = min(item.version, newest)
 

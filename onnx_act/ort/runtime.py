@@ -18,7 +18,7 @@ from ..native import get_library_path
 
 CPU = "CPUExecutionProvider"
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-FAILURES = (
+FAILURES: tuple[type[Exception], ...] = (
     RuntimeError,
     *(error for error in vars(ort_state).values() if isinstance(error, type) and issubclass(error, Exception)),
 )
@@ -91,4 +91,5 @@ def array_at(address: int, shape: Sequence[int], code: int) -> np.ndarray:
     """A view of a tensor in ONNX Runtime's memory."""
     dtype = np.dtype(element_name(code))
     size = int(np.prod(shape)) * dtype.itemsize
-    return np.frombuffer((ctypes.c_char * size).from_address(address) if size else b"", dtype).reshape(shape)
+    memory = memoryview((ctypes.c_char * size).from_address(address) if size else b"")
+    return np.frombuffer(memory, dtype).reshape(shape)

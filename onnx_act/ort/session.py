@@ -48,9 +48,11 @@ class InferenceSession(ort.InferenceSession):
         try:
             model = open_model(path_or_bytes, self._entry(runtime.EXTERNAL_DATA_FOLDER))
         except MissingDataError as error:  # the options may hold that data in memory
+            if sess_options is None or isinstance(path_or_bytes, onnx.ModelProto):
+                raise
             try:
                 self._load(path_or_bytes, sess_options)
-            except (TypeError, *runtime.FAILURES):
+            except runtime.FAILURES:
                 raise error from None
             return
 
@@ -85,7 +87,7 @@ class InferenceSession(ort.InferenceSession):
             optimize({})  # the caller gets ONNX Runtime's own graph, which needs no library
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
             path = Path(name, "optimized.onnx")
-            # With a side file the weights never pass through Python. On the caller's options, the entry costs a warning.
+            # With a side file the weights never pass through Python, but the caller's options would log a warning.
             large = weight_bytes(model.proto) > (1 << 30 if self._given_options else SIDE_FILE_FROM_BYTES)
             extra = {SIDE_FILE: "optimized.data"} if large or model.folder else {}
             extra |= {} if self._given_options else {"session.disable_prepacking": "1"}

@@ -39,7 +39,8 @@ class Swap:
     def finish(self, optimized: Model) -> int:
         """Swap in our operators, and say how many."""
         root = Scope.of(optimized, infer=False)
-        # ONNX Runtime saves few types, and ONNX cannot infer past its operators. A value that kept its name kept its type.
+        # ONNX Runtime saves few types, and ONNX cannot infer past its operators.
+        # But a value that kept its name kept its type.
         root.values = self._types | root.values
         root.only_float_type = "float32" if self._all_recognised else None
         found = [_absorb_casts(site) for site in sites.find(root) if _may_gain(site)]

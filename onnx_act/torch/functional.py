@@ -55,9 +55,9 @@ def apply(name: str, x: Tensor, weight: Tensor | None, params: tuple[float, ...]
         return kernels.run(name, x, None, weight, params, in_place)
     if in_place and (x if x._base is None else x._base).is_leaf:  # autograd would object only after x is overwritten
         raise RuntimeError("a leaf tensor that requires grad, or a view of one, is being used in an in-place operation")
-    if weight is None and not ACTIVATIONS[name].exponential:
-        if kernels.is_dense_on_cpu(x) or not params or (in_place and params[0] >= 0):
-            return saving_signs(x, name, params, in_place)
+    signs_suffice = weight is None and not ACTIVATIONS[name].exponential
+    if signs_suffice and (kernels.is_dense_on_cpu(x) or not params or (in_place and params[0] >= 0)):
+        return saving_signs(x, name, params, in_place)
     return saving_input(x, weight, x.clone() if in_place else None, name, params)
 
 

@@ -19,8 +19,11 @@ def _prelu(x: Tensor, weight: Tensor) -> Tensor:
     return functional.prelu(x, weight.to(x.dtype))
 
 
+_ADAPTED: dict[str, Callable[..., Tensor]] = {"selu": _selu, "prelu": _prelu}
+
+
 def apply(name: str, x: Tensor, weight: Tensor | None, params: Sequence[float]) -> Tensor:
-    function: Callable[..., Tensor] = {"selu": _selu, "prelu": _prelu}.get(name) or getattr(functional, name)
+    function = _ADAPTED.get(name) or getattr(functional, name)
     return function(x, *params) if weight is None else function(x, weight)
 
 
@@ -34,4 +37,5 @@ def gradients(
         if tensor is not None
     ]
     y = apply(name, inputs[0], inputs[1] if weight is not None else None, params)
-    return (*torch.autograd.grad(y, inputs, dy, create_graph=True), None)[:2]
+    found = torch.autograd.grad(y, inputs, dy, create_graph=True)
+    return found[0], None if weight is None else found[1]

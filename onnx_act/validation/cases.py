@@ -42,7 +42,7 @@ class Case:
 def hard_values(dtype: str) -> np.ndarray:
     """Special values, and those near which implementations go wrong, in both signs."""
     info = ml_dtypes.finfo(dtype)
-    sizes = [0, np.inf, np.nan, info.max, info.smallest_normal, info.smallest_subnormal, info.eps]
+    sizes: list = [0, np.inf, np.nan, info.max, info.smallest_normal, info.smallest_subnormal, info.eps]
     sizes += [1e-30, 1e-20, 1e-12, 1e-8, 1e-6, 1e-4, 0.01, 0.1, 0.25, 0.3465, 0.3467, 0.5, 0.6931, 1, 1.0397, 1.5]
     sizes += [2, 3, 5, 10, 16.6, 17.4, 20, 37.5, 80, 87.3, 88.8, 100, 104, 700, 708.5, 710, 746, 1e4, 1e30]
     with np.errstate(over="ignore"):

@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -142,7 +143,7 @@ def _first_divergence(
             label = f"{names[at]}, the first tensor to diverge, from {node.op_type} {node.name!r}"
             expected = [np.fromfile(path, dtype).reshape(shape)]
             if (check := check_tensors(models[0].label, names[at], runner, arrays, expected, tolerance)).status == FAIL:
-                failures.setdefault(at, Check(**vars(check) | {"name": label}))
+                failures.setdefault(at, replace(check, name=label))
 
         for scope, listener, given, on, ours in (
             (original, store, feeds[1], runtime.CPU, False),

@@ -105,7 +105,8 @@ def _check_from_json(fields: dict[str, Any]) -> Check:
         inputs = {name: float(value) for name, value in stored["inputs"].items()}
         values = float(stored["expected"]), float(stored["actual"])
         fields["witness"] = Witness(stored["output"], tuple(stored["position"]), inputs, *values)
-    return Check(**fields | {name: float(fields[name]) for name in ("worst_ulp", "bound") if fields[name] is not None})
+    fields |= {name: float(fields[name]) for name in ("worst_ulp", "bound") if fields[name] is not None}
+    return Check(**fields)
 
 
 def _explain(verdict: Verdict) -> str:

@@ -1,6 +1,7 @@
 """Runs the cases of each catalogue entry on some implementation, and judges what comes back."""
 
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,10 +39,13 @@ def check_cases(subject: str, runner_name: str, runner: Runner, cases: list[Case
     return [Check.of(subject, entry.name, runner_name, group, verdict) for group, verdict in verdicts.items()]
 
 
+def by_name(entry: Entry) -> Callable[..., Any]:
+    """The public function for an entry, taking its tensors and parameters as keywords."""
+    return partial(getattr(functions, "quantized" if entry.quantized else entry.direction), entry.activation.name)
+
+
 def call(entry: Entry, tensors: dict[str, Any], params: dict[str, float], out: Any = None) -> list[Any]:
-    """One entry through the public functions."""
-    function = functions.quantized if entry.quantized else getattr(functions, entry.direction)
-    result = function(entry.activation.name, **tensors, **params, out=out)  # type: ignore[arg-type]
+    result = by_name(entry)(**tensors, **params, out=out)
     return list(result) if entry.reduces else [result]
 
 

@@ -32,7 +32,7 @@ def test_the_kernel_runs_with_the_library_and_the_body_without():
 @pytest.mark.parametrize("batch", [2, 0])
 def test_any_broadcast_given_at_run_time(slope_shape, batch):
     graph = model(
-        "g (float[] dy, float[] x, float[] s) => (float[] dx, float[] ds) { dx, ds = onnx_act.PReluBackward(dy, x, s) }",
+        "g (float[] dy, float[] x, float[] s) => (float[] a, float[] b) { a, b = onnx_act.PReluBackward(dy, x, s) }",
         domains=OURS,
     )
     x, slope = normal(batch, 3, 4, 5), np.asarray(normal(*slope_shape, seed=1))
@@ -114,8 +114,9 @@ def test_it_loads_in_an_older_release(tmp_path):
         import sys, numpy as np, onnxruntime as ort
         options = ort.SessionOptions()
         options.register_custom_ops_library(sys.argv[1])
-        np.save("y.npy", [ort.InferenceSession("net.onnx", o).run(None, {"x": np.load("x.npy")})[0] for o in (options, None)])
-        print(ort.__version__[:4], *ort.InferenceSession("elu.onnx", options).run(None, {"x": np.float32([-1e-8])})[0])"""
+        run = lambda path, options, x: ort.InferenceSession(path, options).run(None, {"x": x})[0]
+        np.save("y.npy", [run("net.onnx", each, np.load("x.npy")) for each in (options, None)])
+        print(ort.__version__[:4], *run("elu.onnx", options, np.float32([-1e-8])))"""
     environment = os.environ | {"PYTHONPATH": older}
     done = subprocess.run(
         [sys.executable, "-c", code, oa.get_library_path()],

@@ -102,7 +102,8 @@ def test_near_misses_keep_their_own_meaning(body):
 
 
 def test_slopes_that_are_shared_overridable_or_infinite_and_outputs_that_are_also_read():
-    text = """g (float[N, 2] x, float[2] own) => (float[N, 2] a, float[N, 2] b, float[N, 2] c, float[N, 2] d, float[2] shared) {
+    text = """g (float[N, 2] x, float[2] own)
+        => (float[N, 2] a, float[N, 2] b, float[N, 2] c, float[N, 2] d, float[2] shared) {
         a = PRelu(x, shared) b = PRelu(a, shared) c = PRelu(x, own) d = PRelu(x, infinite) }"""
     graph, x = (
         model(text, shared=[2.0, 3.0], own=[5.0, 7.0], infinite=[np.inf, 1.0]),
@@ -115,7 +116,8 @@ def test_slopes_that_are_shared_overridable_or_infinite_and_outputs_that_are_als
 
 def test_subgraphs_local_functions_and_other_domains():
     text = """g (float[3] x, bool flag, int64 trips) => (float[3] y, float[3] z, float[3] w) {
-        y = If(flag) <then_branch = t () => (float[3] a) { a = PRelu(x, k) }, else_branch = e () => (float[3] b) { b = Selu(x) }>
+        y = If(flag) <then_branch = t () => (float[3] a) { a = PRelu(x, k) },
+            else_branch = e () => (float[3] b) { b = Selu(x) }>
         z = Loop(trips, true_, x) <body = l (int64 i, bool go, float[3] v) => (bool again, float[3] next) {
             again = Identity(go) next = local.Twice(v) }>
         gelu = com.microsoft.Gelu(x)
@@ -201,10 +203,14 @@ def test_external_data(activation, tmp_path, monkeypatch):
 
 def quantized_net(activation, dtype):
     def pair(source, target, scale):
-        return f"{target}_q = QuantizeLinear({source}, {scale}, zero) {target} = DequantizeLinear({target}_q, {scale}, zero)"
+        return (
+            f"{target}_q = QuantizeLinear({source}, {scale}, zero) "
+            + f"{target} = DequantizeLinear({target}_q, {scale}, zero)"
+        )
 
     text = f"""g (float[1, 8, 6, 6] x) => (float[1, 8, 6, 6] y) {{ {pair("x", "a", "s1")}
-        w = DequantizeLinear(codes, ws, wz) b = Conv(a, w) {pair("b", "c", "s2")} d = {activation} {pair("d", "e", "s3")}
+        w = DequantizeLinear(codes, ws, wz) b = Conv(a, w) {pair("b", "c", "s2")}
+        d = {activation} {pair("d", "e", "s3")}
         w2 = DequantizeLinear(codes, ws, wz) f = Conv(e, w2) {pair("f", "y", "s2")} }}"""
     constants = {
         "codes": (normal(8, 8, 1, 1) * 20).astype("i1"),

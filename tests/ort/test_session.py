@@ -136,7 +136,8 @@ def test_large_weights_in_memory_go_through_a_side_file(monkeypatch, tmp_path):
 def test_odd_channel_counts_join_the_blocked_layout_and_keep_infinities(monkeypatch):
     text = """g (float[N, 16, H, W] x) => (float[N, 16, H, W] y) {
         a = Conv(x, up, v) b = PRelu(a, k) c = Conv<group = 13, pads = [1, 1, 1, 1]>(b, depthwise)
-        d = BatchNormalization(c, v, v, v, v) e = PRelu(d, k) f = Conv(e, down) skip = Conv(x, same) g = Add(f, skip) y = Elu(g) }"""
+        d = BatchNormalization(c, v, v, v, v) e = PRelu(d, k) f = Conv(e, down)
+        skip = Conv(x, same) g = Add(f, skip) y = Elu(g) }"""
     shapes = {
         "up": (13, 16, 1, 1),
         "v": (13,),
@@ -157,3 +158,13 @@ def test_odd_channel_counts_join_the_blocked_layout_and_keep_infinities(monkeypa
 def test_selu_after_a_fully_connected_layer_is_not_left_inside_it(monkeypatch):
     net = model("g (float[N, 8] x) => (float[N, 8] y) { a = Gemm(x, w) y = Selu(a) }", w=normal(8, 8))
     assert final_graph(net, monkeypatch) == ["Gemm", "Selu"]
+
+
+@pytest.mark.parametrize("activation", ["PRelu(a, slope)", "Elu(a)"])
+def test_an_infinity_does_not_come_back_from_the_padding_as_nan(activation):
+    positive = {"w1": abs(normal(20, 3, 3, 3)), "w2": abs(normal(4, 20, 1, 1))}
+    net, x = conv_net(activation, 20, **positive), normal(2, 3, 8, 8)
+    x[1, 0, 4, 4] = np.inf
+    expected = run(net, {"x": x})[0]
+    assert np.isinf(expected).any()
+    np.testing.assert_allclose(oa.InferenceSession(net).run(None, {"x": x})[0], expected, rtol=1e-4, atol=1e-4)

@@ -73,7 +73,7 @@ class _Nest:
             self.sums.add(ramp(span.offset, span.lanes), terms)
 
         with T.serial(self.outer) as outer:
-            self._row(T.Bind(outer * self.outer_stride), lambda span: self.slope[span.index(self.zero)], accumulate)
+            self._row(T.Bind(outer * self.outer_stride), lambda span: self.slope[span.indices(self.zero)], accumulate)
 
     def blocked(self) -> None:
         with T.serial(self.outer) as outer, T.serial(self.channels) as channel:
@@ -136,7 +136,7 @@ class _Nest:
         Sweep(self.machine, inputs, self.out, size, lanes, unroll, aligns, stream).row(base, self.inner, compute)
 
     def _load(self, base: Expr, span: Span, names: tuple[str, ...]) -> dict[str, Expr]:
-        index = span.index(base)
+        index = span.indices(base)
         return {name: T.Bind(buffer[index]) for name, buffer in self.tensors.items() if name in names}
 
     def _zeros(self, lanes: int) -> Any:

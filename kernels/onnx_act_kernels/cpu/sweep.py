@@ -22,7 +22,7 @@ class Span(NamedTuple):
     last: Expr | None = None
     """In a row shorter than the vector, the element that the spare lanes repeat."""
 
-    def index(self, base: Expr) -> Expr:
+    def indices(self, base: Expr) -> Expr:
         if self.last is None:
             return ramp(base + self.offset, self.lanes)
         lanes = tirx.Min(lane_numbers(self.lanes), splat(cast("int32", self.last), self.lanes))
@@ -30,7 +30,7 @@ class Span(NamedTuple):
 
     def store(self, buffer: Any, base: Expr, value: Expr) -> None:
         if self.last is None:
-            T.buffer_store(buffer, value, [self.index(base)])
+            T.buffer_store(buffer, value, [self.indices(base)])
             return
         value = T.Bind(value)
         for lane in reversed(range(self.lanes)):  # downwards, so that the real last element is written last

@@ -41,7 +41,9 @@ class _Thread:
             frame.__enter__()
         self.block, self.thread = (T.Bind(cast("int64", index)) for index in indices)
         self.zero = like(self.block, 0)
-        self.tensors = {name: Tensor(self.given[name], self.dtype) for name in ("dy", "x", "out") if name in names}
+        self.tensors: dict[str, Tensor] = {
+            name: Tensor(self.given[name], self.dtype) for name in ("dy", "x", "out") if name in names
+        }
 
     def flat(self) -> None:
         count = VECTORS["backward" if "dy" in self.tensors else "forward"]

@@ -21,10 +21,10 @@ typedef struct {
 typedef struct {
     const operator *op;
     double params[OA_MAX_PARAMS];
-    int64_t block; /* channels per block if x is in ONNX Runtime's NCHWc layout, else 0 */
+    int64_t block, channels; /* if x is in ONNX Runtime's NCHWc layout: channels per block, and real channels */
 } node;
 
-enum { GRAIN = 1 << 16, ASSUMED_THREADS = 8 };
+enum { FLOAT = 1, GRAIN = 1 << 16, ASSUMED_THREADS = 8 };
 
 static const char *get_name(const operator *op) { return op->name; }
 static int has_slope(const operator *op) { return op->kernel->planar != NULL; }
@@ -60,13 +60,14 @@ static void *infer_shapes(const operator *op, const void *context) {
 }
 
 static void *create(const operator *op, const void *api, const void *info, node **created) {
-    node settings = {op, {0}, 0};
+    node settings = {op, {0}, 0, 0};
     for (size_t at = 0; op->params[at]; at++) {
         float value;
         TRY(ort.KernelInfoGetAttribute_float(info, op->params[at], &value));
         settings.params[at] = value;
     }
-    if (op->kernel->blocked) ort.ReleaseStatus(ort.KernelInfoGetAttribute_int64(info, "block", &settings.block));
+    ort.ReleaseStatus(ort.KernelInfoGetAttribute_int64(info, "block", &settings.block));
+    ort.ReleaseStatus(ort.KernelInfoGetAttribute_int64(info, "channels", &settings.channels));
     if (!(*created = malloc(sizeof settings))) return ort.CreateStatus(OA_FAIL, "out of memory");
     **created = settings;
     return NULL;
@@ -136,6 +137,14 @@ static int run_expanded(oa_job *job, void *dslope, const oa_threads *threads, co
     return failed;
 }
 
+/* A convolution turns an infinity into NaN in the padding channels, which the next one would spread to real ones. */
+static void clear_padding(float *out, const tensor *x, size_t block, size_t padding) {
+    size_t image = x->size / x->dims[0], plane = x->dims[2] * x->dims[3] * block;
+    for (size_t end = image; end <= x->size; end += image)
+        for (size_t lane = block - padding; lane < block; lane++)
+            for (size_t at = end - plane + lane; at < end; at += block) out[at] = 0;
+}
+
 static void *compute(const node *settings, void *context) {
     const operator *op = settings->op;
     tensor x, dy = {0}, slope = {0};
@@ -147,8 +156,12 @@ static void *compute(const node *settings, void *context) {
         if (dy.rank != x.rank || memcmp(dy.dims, x.dims, x.rank * sizeof *x.dims)) return refuse_shapes("dy", &dy, &x);
     }
     if (has_slope(op)) TRY(read_input(context, op->backward + 1, &slope));
-    if (block) {
-        if (OA_PATTERN % block || x.rank != 4 || x.dims[1] % block || slope.size != x.dims[1] / block * OA_PATTERN)
+    if (block && (op->type != FLOAT || op->backward || OA_PATTERN % block || x.rank != 4 || x.dims[1] % block ||
+                  (uint64_t)x.dims[1] - settings->channels >= block))
+        return ort.CreateStatus(OA_INVALID_ARGUMENT, "x is not in the blocked layout that the attributes describe");
+    int blocked_slope = block && slope.size > 1;
+    if (blocked_slope) {
+        if (slope.size != x.dims[1] / block * OA_PATTERN)
             return refuse_shapes("the blocked slope", &slope, &x);
         size[0] = x.dims[0], size[1] = x.dims[1] / block, size[2] = x.dims[2] * x.dims[3] * block;
     } else if (has_slope(op) && !group_axes(&slope, &x, size, &first, &end)) return refuse_shapes("slope", &slope, &x);
@@ -160,10 +173,11 @@ static void *compute(const node *settings, void *context) {
     }
 
     oa_job job = oa_make_job(op->kernel, x.data, dy.data, slope.data, out, size[0], size[1], size[2], settings->params);
-    job.blocked = block != 0;
+    job.blocked = blocked_slope;
     oa_threads threads = {run_on_session_threads, context, ASSUMED_THREADS, GRAIN};
-    int expands = has_slope(op) && !block && slope.size != size[1];
+    int expands = has_slope(op) && !blocked_slope && slope.size != size[1];
     int failed = expands ? run_expanded(&job, dslope, &threads, &slope, &x, first, end) : oa_run(&job, dslope, &threads);
+    if (block) clear_padding(out, &x, block, x.dims[1] - settings->channels);
     return failed ? ort.CreateStatus(OA_FAIL, "out of memory") : NULL;
 }
 
