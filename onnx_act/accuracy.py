@@ -18,8 +18,6 @@ Params = Mapping[str, float]
 SUM_TOLERANCE = {"float32": 1e-6, "float64": 1e-14}
 CHUNK = 1 << 16
 """Elements judged at once, so that the wide copies stay small and in the cache."""
-UNFUSED_ALLOWANCE = 1
-"""ULP that a polynomial may lose on a target without a fused multiply-add."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,6 @@ class Standard:
     """What outputs are held to. The default is the contract of our kernels."""
 
     max_ulp: float | None = None
-    fused: bool = True
     flushes_subnormals: bool = False
     absolute_near_zero: bool = False
     """Allow for exp(x) − 1, which is accurate only in absolute terms."""
@@ -36,7 +33,7 @@ class Standard:
 
     @classmethod
     def of_target(cls, target: Target) -> "Standard":
-        return cls(fused=target.fused_multiply_add, flushes_subnormals=target.flushes_subnormals)
+        return cls(flushes_subnormals=target.flushes_subnormals)
 
     def held_to(self, max_ulp: float | None) -> "Standard":
         return self if max_ulp is None else replace(self, max_ulp=max_ulp, absolute_near_zero=False)
@@ -44,8 +41,7 @@ class Standard:
     def bound(self, entry: Entry, params: Params | None = None) -> float:
         if self.max_ulp is not None:
             return min(self.max_ulp, self.foreign) if entry.quantized else self.max_ulp
-        loses = not self.fused and entry.activation.exponential and DTYPES[entry.dtype].size > 2
-        return entry.bound(params) + UNFUSED_ALLOWANCE * loses
+        return entry.bound(params)
 
 
 CONTRACT = Standard()
@@ -167,15 +163,18 @@ def _judge_elements(
         error[zero & (np.signbit(actual.astype(exact.dtype)) != np.signbit(exact))] = np.inf
     failed, underflows = error > bound, entry.backward and entry.activation.exponential
     if underflows:  # where exp(x) is subnormal the bound is absolute, and a figure in ULP would mislead
-        failed |= (error > 0.5) & (x < np.float64(math.log(tiny)))
+        failed |= error > 1
     if failed.any():
         # Only the few that failed are looked at again, for what the standard excuses.
         given = {name: np.broadcast_to(tensor, x.shape)[failed] for name, tensor in tensors.items()}
         wide_x, got = given["x"].astype(exact.dtype), actual[failed].astype(exact.dtype)
         gap, excused = np.abs(got - exact[failed]), np.zeros(got.shape, bool)
         if underflows:
-            at_zero = np.abs(_exact(entry, {**given, "x": np.zeros_like(given["x"])}, params)[0])
-            excused |= (wide_x < math.log(tiny)) & ((gap <= at_zero * tiny) | np.isinf(at_zero))
+            # The gradient falls from its value at zero by the factor exp(x).
+            ones = np.ones_like(given["x"])
+            here, at_zero = (np.abs(_exact(entry, {"dy": ones, "x": at}, params)[0]) for at in (given["x"], ones * 0))
+            slack = at_zero * np.abs(given["dy"].astype(exact.dtype)) * tiny
+            excused |= (wide_x < 0) & (here < at_zero * tiny) & ((gap <= slack) | np.isinf(slack))
         if standard.flushes_subnormals:
             flushed = {name: _flush(tensor, tiny) for name, tensor in given.items()}
             on_flushed = _exact(entry, flushed, params)[0]

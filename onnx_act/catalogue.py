@@ -45,6 +45,8 @@ class Activation:
     exponential: bool = False
     """Whether the negative branch is built on exp, which brings the contract's allowances for it."""
     keeps_zero_sign: bool = True
+    other_params: tuple[Mapping[str, float], ...] = ()
+    """The parameters that it is tested at besides the defaults."""
 
     def params(self, **given: float | None) -> dict[str, float]:
         """The defaults, overridden by whatever is given and not None."""
@@ -60,14 +62,16 @@ class Activation:
 
 SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
 SELU_DEFAULTS = {"alpha": SELU_ALPHA, "gamma": SELU_GAMMA}
+ALPHAS = tuple({"alpha": alpha} for alpha in (0.2, -2.0, 0.0, 37.3))
+PAIRS = tuple(alpha | {"gamma": gamma} for alpha, gamma in zip(ALPHAS, (0.5, 3.0, 1.0, -0.7), strict=True))
 ACTIVATIONS = {
     activation.name: activation
     for activation in (
         Activation("relu", "Relu", EXACT, EXACT, keeps_zero_sign=False),
-        Activation("leaky_relu", "LeakyRelu", ROUNDED_ONCE, ROUNDED_ONCE, {"alpha": 0.1}),
+        Activation("leaky_relu", "LeakyRelu", ROUNDED_ONCE, ROUNDED_ONCE, {"alpha": 0.1}, other_params=ALPHAS),
         Activation("prelu", "PRelu", ROUNDED_ONCE, ROUNDED_ONCE, has_slope=True),
-        Activation("elu", "Elu", EXPM1, EXP, {"alpha": 1.0}, Bound(1, 1, 2), exponential=True),
-        Activation("selu", "Selu", EXPM1, EXP, SELU_DEFAULTS, Bound(2, 1, 3), exponential=True),
+        Activation("elu", "Elu", EXPM1, EXP, {"alpha": 1.0}, Bound(1, 1, 2), exponential=True, other_params=ALPHAS),
+        Activation("selu", "Selu", EXPM1, EXP, SELU_DEFAULTS, Bound(2, 1, 3), exponential=True, other_params=PAIRS),
     )
 }
 

@@ -16,3 +16,11 @@ def test_data():
     if not folder or not Path(folder, "models").is_dir():
         pytest.skip("set ONNX_ACT_TEST_DATA to a folder with models/ and onnx-opset6-cases/")
     return Path(folder).absolute()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """With pytest-xdist, keep each file on one worker, so that its bundles are built once."""
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        slowest_alone = "test_other_systems_link" in item.name
+        item.add_marker(pytest.mark.xdist_group("linking" if slowest_alone else item.path.stem))

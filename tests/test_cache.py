@@ -87,3 +87,11 @@ def test_a_failed_write_keeps_the_earlier_file(tmp_path):
         scratch.write_text("half")
         raise OSError(28, "No space left on device")
     assert [(item.name, item.read_text()) for item in tmp_path.iterdir()] == [("report.json", "earlier")]
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_or_device_is_never_replaced_by_a_file(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(oa.InputError, match="not a regular file"):
+        files.write(pipe, "report")
+    assert pipe.is_fifo()

@@ -20,6 +20,8 @@ def staged(path: str | os.PathLike) -> Iterator[Path]:
     """Yield a scratch path of the same name. What is written there, and beside it, moves into place on success."""
     destination = Path(path).resolve()
     try:
+        if destination.exists() and not (destination.is_file() or destination.is_dir()):
+            raise InputError(f"cannot write {path}: it is not a regular file")
         destination.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".onnx-act-", dir=destination.parent) as scratch:
             (folder := Path(scratch, "new")).mkdir()

@@ -34,7 +34,6 @@ class Target:
     """How far ahead of the loop to ask for its inputs."""
     system: str = "linux"
     converts_half: bool = True
-    fused_multiply_add: bool = True
     flushes_subnormals: bool = False
     byte_shuffle: ByteShuffle | None = None
 
@@ -71,7 +70,7 @@ _V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 _V4 = (*_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl")
 # fmt: off
 TARGETS = {target.name: target for target in (
-    Target("x86-64-v2", "x86_64", "x86-64-v2", _V2, 16, 4, converts_half=False, fused_multiply_add=False,
+    Target("x86-64-v2", "x86_64", "x86-64-v2", _V2, 16, 4, converts_half=False,
            byte_shuffle=_pshufb("ssse3.pshuf.b.128")),
     Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 4, prefetch_bytes=1536, byte_shuffle=_pshufb("avx2.pshuf.b")),
     Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 4, byte_shuffle=_pshufb("avx512.pshuf.b.512")),
@@ -80,7 +79,7 @@ TARGETS = {target.name: target for target in (
            byte_shuffle=ByteShuffle("llvm.arm.neon.vtbl4", 4, 8)),
     Target("riscv64", "riscv64", "generic-rv64", ("m", "a", "f", "d", "c", "v"), 16, 4, converts_half=False),
     Target("wasm32", "wasm32", "generic", ("simd128",), 16, 2, system="wasm", converts_half=False,
-           fused_multiply_add=False, byte_shuffle=ByteShuffle("llvm.wasm.swizzle")),
+           byte_shuffle=ByteShuffle("llvm.wasm.swizzle")),
 )}
 # fmt: on
 

@@ -46,7 +46,8 @@ class Workload:
         if entry.activation.has_slope:
             slope = random.uniform(0.05, 0.5, (shape[1],) + (1,) * (len(shape) - 2))
             tensors["slope"] = slope.astype(entry.computing if entry.quantized else entry.dtype)
-        return cls(entry, tensors, parameter_sets(entry)[0])
+        # Rounded as a model holds them, so that every contender computes the same thing.
+        return cls(entry, tensors, {name: float(np.float32(value)) for name, value in parameter_sets(entry)[0].items()})
 
     def empty(self) -> np.ndarray:
         x = self.tensors["x"]
@@ -56,7 +57,8 @@ class Workload:
         """The public function that a user would call, on these tensors or on copies of them elsewhere."""
         if self.entry.quantized or not hasattr(functions, self.entry.function):
             return partial(by_name(self.entry), **tensors, **self.params, out=out)
-        return partial(getattr(functions, self.entry.function), *map(tensors.get, self.entry.inputs), out=out)
+        arguments = *map(tensors.get, self.entry.inputs), *self.params.values()
+        return partial(getattr(functions, self.entry.function), *arguments, out=out)
 
     def check(self, name: str, output: np.ndarray, standard: Standard = CONTRACT) -> None:
         """Judge the first and last images of y or dx, or all of a small one."""

@@ -37,7 +37,9 @@ class Device:
         self.context = _checked(api.cuDevicePrimaryCtxRetain, device)
         self.name = _checked(api.cuDeviceGetName, 256, device).partition(b"\0")[0].decode()
         attributes = (f"CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_{part}" for part in ("MAJOR", "MINOR"))
-        major, minor = (_checked(api.cuDeviceGetAttribute, api.CUdevice_attribute[name], device) for name in attributes)
+        major, minor = (
+            _checked(api.cuDeviceGetAttribute, getattr(api.CUdevice_attribute, name), device) for name in attributes
+        )
         self.architecture = 10 * major + minor
 
     def load(self, image: bytes) -> Any:

@@ -17,6 +17,7 @@ def forward(x: Tensor, weight: Tensor | None, name: str, params: Sequence[float]
 @torch.library.custom_op("onnx_act::backward", mutates_args=())
 def backward(dy: Tensor, x: Tensor, weight: Tensor | None, name: str, params: Sequence[float]) -> tuple[Tensor, Tensor]:
     """dx and dweight, which is empty if there is no weight."""
+    torch._check((dy.shape, dy.dtype, dy.device) == (x.shape, x.dtype, x.device), lambda: "dy does not match x")
     result = kernels.run(name, x, dy, weight, params)
     return (result, x.new_empty(0)) if weight is None else (result[0], result[1].contiguous())
 

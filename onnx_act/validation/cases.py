@@ -12,7 +12,7 @@ from ..catalogue import Entry
 
 LONGEST_TILE = 128
 """Elements in one pass of the widest unrolled loop."""
-UNUSUAL = {"alpha": (0.2, -2.0, 0.0, 37.3), "gamma": (0.5, 3.0, 1.0, -0.7)}
+SLOPES = (0.1, 0.2, -2.0, 0.0, 37.3)
 QUANTIZATIONS = ((0.05, 3, 0.05, -7), (0.0371, -20, 0.0213, -100), (1.0, 0, 1.0, 0), (0.013, 127, 0.19, -128))
 # fmt: off
 SLOPE_LAYOUTS = (
@@ -71,15 +71,14 @@ def dense_values(dtype: str, count: int, random: np.random.Generator) -> np.ndar
 
 def parameter_sets(entry: Entry) -> list[dict[str, float]]:
     """The defaults, and then parameters that are small, negative, zero and large."""
-    defaults = entry.activation.defaults
-    sets = [dict(defaults)] + [{name: UNUSUAL[name][at] for name in defaults} for at in range(4)]
+    sets = [dict(params) for params in (entry.activation.defaults, *entry.activation.other_params)]
     if not entry.quantized:
-        return sets if defaults else sets[:1]
+        return sets
     shift = 128 * (entry.dtype == "uint8")
     return [
         dict(zip(entry.params, (x_scale, x_zero + shift, y_scale, y_zero + shift, *params.values()), strict=True))
         for x_scale, x_zero, y_scale, y_zero in QUANTIZATIONS
-        for params in sets[: 3 if defaults else 1]
+        for params in sets[:3]
     ]
 
 
@@ -94,7 +93,7 @@ def cases(entry: Entry, count: int = 65536, seed: int = 0, lengths: bool = True)
     sets = parameter_sets(entry)
     if entry.activation.has_slope:
         tensors = {name: tensor.reshape(1, 1, -1) for name, tensor in tensors.items()}
-        for slope in (0.1, *UNUSUAL["alpha"], *[np.inf] * (not entry.quantized)):
+        for slope in (*SLOPES, *[np.inf] * (not entry.quantized)):
             yield from (Case(entry, tensors | {"slope": np.full((1, 1), slope, entry.computing)}, p) for p in sets)
         tensors["slope"] = np.full((1, 1), 0.1, entry.computing)
     else:

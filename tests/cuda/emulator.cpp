@@ -19,7 +19,9 @@ static double fma(double a, double b, double c) { return __builtin_fma(a, b, c);
 // A GPU faults on a misaligned vector, and so does the alignment check that this is compiled with.
 struct __attribute__((aligned(16))) uint4 { unsigned x, y, z, w; };
 struct __attribute__((aligned(16))) ulonglong2 { uint64_t x, y; };
-static void onnx_act_store(void *to, unsigned x, unsigned y, unsigned z, unsigned w) { ((uint4 *)to)->x = x, *(uint4 *)to = {x, y, z, w}; }
+static void onnx_act_store(void *to, unsigned x, unsigned y, unsigned z, unsigned w) {
+    ((uint4 *)to)->x = x, *(uint4 *)to = {x, y, z, w};
+}
 static void onnx_act_store(void *to, uint64_t x, uint64_t y) { ((ulonglong2 *)to)->x = x, *(ulonglong2 *)to = {x, y}; }
 
 static float onnx_act_from_f16(uint16_t h) { return __builtin_bit_cast(_Float16, h); }

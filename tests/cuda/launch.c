@@ -23,7 +23,8 @@ int main(int argc, char **argv) {
     for (int inner = 1; inner <= 100; inner *= 100) {
         size_t bytes = onnx_act_cuda_prelu_backward_f32_workspace(N / 3 / inner, 3, inner);
         CHECK(!cuMemAllocManaged(&partials, bytes, CU_MEM_ATTACH_GLOBAL));
-        CHECK(!onnx_act_cuda_prelu_backward_f32(module, x, x, slope, y, dslope, N / 3 / inner, 3, inner, (void *)partials, NULL));
+        CHECK(!onnx_act_cuda_prelu_backward_f32(module, x, x, slope, y, dslope, N / 3 / inner, 3, inner,
+                                                (void *)partials, NULL));
         CHECK(!cuCtxSynchronize());
         for (int at = 0; at < N; at++) CHECK(y[at] == -2 * slope[at / inner % 3]);
         for (int at = 0; at < 3; at++) CHECK(dslope[at] == 4 * N / 3);

@@ -240,3 +240,21 @@ def test_no_gpu_is_exit_status_3(bundle):
 def test_an_unknown_architecture_is_refused(tmp_path):
     with pytest.raises(oa.InputError, match="unknown target cuda-sm_61; choose from sm_80"):
         compile_bundle("cuda-sm_61", tmp_path)
+
+
+def test_the_driver_calls_go_through_the_real_bindings_and_are_checked(emulator, bundle, tmp_path):
+    sources = (HERE / "fake_driver.c", emulator.with_name("emulator.o"))
+    toolchain.zig("cc", "-w", "-shared", "-fPIC", *sources, "-lm", "-o", "libcuda.so.1", cwd=tmp_path)
+    code = """if True:
+        import sys, numpy as np
+        from onnx_act.arrays import NUMPY
+        from onnx_act.catalogue import entries
+        from onnx_act.cuda import driver, launcher
+        x, (entry,) = np.float32([-4, 1, -2]), entries(["leaky_relu"], ["forward"], ["float32"])
+        for stream in (77, 5):
+            launcher.launch(NUMPY, entry, x, [x.ctypes.data, None, None, x.ctypes.data], (1, 1, 3), (0.5,), 0, stream)
+            print(driver.device(0).name, driver.device(0).architecture, x.tolist(), "tvm" in sys.modules)"""
+    environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "ONNX_ACT_CUDA_BUNDLE": str(bundle)}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+    assert done.stdout == "Emulated 90 [-2.0, 1.0, -1.0] False\n", done.stderr
+    assert "cuLaunchKernel failed with CUDA_ERROR_INVALID_HANDLE" in done.stderr

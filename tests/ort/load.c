@@ -21,7 +21,8 @@ int main(int argc, char **argv) {
     CHECK(ort->CreateSession(environment, argv[2], options, &session));
     ort->ReleaseSessionOptions(options);
     CHECK(ort->CreateCpuMemoryInfo(OrtDeviceAllocator, OrtMemTypeDefault, &memory));
-    CHECK(ort->CreateTensorWithDataAsOrtValue(memory, &x, sizeof x, shape, 1, ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, &input));
+    CHECK(ort->CreateTensorWithDataAsOrtValue(memory, &x, sizeof x, shape, 1,
+                                              ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, &input));
     CHECK(ort->Run(session, NULL, names, (const OrtValue *const *)&input, 1, names + 1, 1, &output));
     CHECK(ort->GetTensorMutableData(output, (void **)&y));
     printf("%g\n", *y);

@@ -125,7 +125,7 @@ def test_the_probe_finds_what_the_real_inputs_never_reach(monkeypatch):
     monkeypatch.setattr(
         nodes,
         "call",
-        lambda entry, tensors, params: [np.where(tensors["x"] < 0, np.exp(tensors["x"]) - 1, tensors["x"])],
+        lambda entry, tensors, params: [np.where(tensors["x"] < 0, np.exp(-abs(tensors["x"])) - 1, tensors["x"])],
     )
     report = oa.validate(oa.export("elu"), inputs={"x": np.float32([0.1, 0.9])})
     assert [(check.runner, check.inputs) for check in report.problems] == [("onnx-act", "probe")]

@@ -54,7 +54,8 @@ static inline oa_split oa_plan(const oa_job *job, const oa_threads *threads) {
                          oa_min(channels, channels * inner / OA_SHORTEST_RUN), inner / OA_SHORTEST_RUN};
     oa_split split = {job, OA_OUTER, 1, channels, NULL};
     for (int axis = OA_OUTER; axis <= OA_INNER; axis++)
-        if (oa_min(wanted, possible[axis]) > split.tasks) split.axis = axis, split.tasks = oa_min(wanted, possible[axis]);
+        if (oa_min(wanted, possible[axis]) > split.tasks)
+            split.axis = axis, split.tasks = oa_min(wanted, possible[axis]);
     if (split.axis != OA_CHANNELS) split.slots *= split.tasks;
     return split;
 }

@@ -31,7 +31,13 @@ static numpy_fields *as_array(void *object) {
     return fields[-1] == py.array_type ? (numpy_fields *)fields : NULL;
 }
 
-static int overlap(const char *a, size_t a_size, const char *b, size_t b_size) { return a < b + b_size && b < a + a_size; }
+static int overlap(const char *a, size_t a_size, const char *b, size_t b_size) {
+    return a < b + b_size && b < a + a_size;
+}
+
+static int are_twins(const numpy_fields *a, const numpy_fields *b) {
+    return a->dtype == b->dtype && a->rank == b->rank && !memcmp(a->dims, b->dims, a->rank * sizeof *a->dims);
+}
 
 /* Whether the arrays can go to the kernel as they are. x's type, the slope's and the sizes are the caller's word. */
 static int find_data(void **arguments, const oa_kernel *kernel, size_t n, size_t channels, char **at) {
@@ -41,9 +47,7 @@ static int find_data(void **arguments, const oa_kernel *kernel, size_t n, size_t
         numpy_fields *array = as_array(arguments[role]);
         int needed = CONTIGUOUS_AND_ALIGNED | (role == OUT ? WRITABLE : 0);
         if (!array || (array->flags & needed) != needed) return 0;
-        if (role == DY || role == OUT)
-            if (array->dtype != x->dtype || array->rank != x->rank || memcmp(array->dims, x->dims, x->rank * sizeof *x->dims))
-                return 0;
+        if ((role == DY || role == OUT) && !are_twins(array, x)) return 0;
         at[role] = array->data;
     }
     size_t bytes = n * kernel->item_size;
@@ -68,7 +72,8 @@ static void *run(void *self, void **arguments, ptrdiff_t count) {
     } else
         for (int n = 0; n < ARRAYS; n++) at[n] = arguments[n] == py.none ? NULL : py.as_pointer(arguments[n]);
 
-    oa_job job = oa_make_job(kernel, at[X], at[DY], at[SLOPE], at[OUT], numbers[OUTER], numbers[CHANNELS], numbers[INNER], params);
+    oa_job job = oa_make_job(kernel, at[X], at[DY], at[SLOPE], at[OUT], numbers[OUTER], numbers[CHANNELS],
+                             numbers[INNER], params);
     if (!kernel->reduces) job.mask = at[EXTRA];
     oa_threads threads = {oa_run_on_pool, NULL, numbers[THREADS], POOL_GRAIN};
     if (numbers[OPENMP]) threads = (oa_threads){oa_run_on_openmp, (void *)numbers[OPENMP], threads.count, OPENMP_GRAIN};

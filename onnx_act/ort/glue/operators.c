@@ -176,13 +176,15 @@ static void *compute(const node *settings, void *context) {
     job.blocked = blocked_slope;
     oa_threads threads = {run_on_session_threads, context, ASSUMED_THREADS, GRAIN};
     int expands = has_slope(op) && !blocked_slope && slope.size != size[1];
-    int failed = expands ? run_expanded(&job, dslope, &threads, &slope, &x, first, end) : oa_run(&job, dslope, &threads);
+    int failed = expands ? run_expanded(&job, dslope, &threads, &slope, &x, first, end)
+                         : oa_run(&job, dslope, &threads);
     if (block) clear_padding(out, &x, block, x.dims[1] - settings->channels);
     return failed ? ort.CreateStatus(OA_FAIL, "out of memory") : NULL;
 }
 
 static void *make_domain(uint32_t version, void **domain) {
-    if (!oa_cpu_supported()) return ort.CreateStatus(OA_FAIL, "this onnx-act library needs a processor with: " OA_FEATURES);
+    if (!oa_cpu_supported())
+        return ort.CreateStatus(OA_FAIL, "this onnx-act library needs a processor with: " OA_FEATURES);
     TRY(ort.CreateCustomOpDomain(OA_DOMAIN, domain));
     for (size_t at = 0; at < sizeof operators / sizeof *operators; at++) {
         operators[at].base = (oa_custom_op){

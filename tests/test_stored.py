@@ -1,0 +1,35 @@
+"""One sample of each stored format's every version. Add new ones beside them, and never change one."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+from helpers import run
+
+import onnx_act as oa
+from onnx_act.bundles import cpu, manifest
+from onnx_act.validation.report import Report
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_a_version_1_model():
+    model = onnx.parser.parse_model((STORED / "model_v1.onnxtxt").read_text())
+    assert {node.op_type for node in model.graph.node} == {"FinitePRelu", "Selu", "Elu_u8"}
+    feed = {"x": np.float32([[-1, -1], [4, 0]]), "codes": np.uint8([[0, 120], [128, 200]])}
+    for y, z in (run(model, feed), run(model, feed, library=True), oa.InferenceSession(model).run(None, feed)):
+        np.testing.assert_allclose(y, [[np.expm1(-2), np.expm1(-3)], [2, 0]], rtol=1e-6)
+        assert z.tolist() == [[120, 123], [128, 200]]
+
+
+def test_a_version_1_report(tmp_path):
+    report = Report.read_json(STORED / "report_v1.json")
+    assert [check.status for check in report.checks] == ["fail", "fail", "pass", "pass"]
+    report.write_json(tmp_path / "again.json")
+    assert Report.read_json(tmp_path / "again.json") == report
+
+
+def test_a_version_1_manifest():
+    bundle = manifest.read(STORED / "bundle_v1")
+    assert [entry.name for entry in bundle.entries] == ["elu_f32", "elu_backward_f32"]
+    assert (cpu.target_of(bundle).arch, cpu.target_of(bundle).features) == ("aarch64", ("neon",))
