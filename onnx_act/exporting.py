@@ -19,7 +19,7 @@ from .models.tensors import element_code
 DEFAULT_OPSET = 17
 NEWEST_OPSET = 28
 FLOAT64_OPSETS = {"LeakyRelu": (16, 17, 18), "PRelu": (16, 17, 18), "Elu": (18,), "Selu": (18,)}
-"""ONNX Runtime has no float64 kernel for these, and can expand them into other operators only at these opsets."""
+"""ONNX Runtime has a float64 kernel only for Relu. It can expand these into other operators, at these opsets."""
 
 
 def export(
@@ -57,7 +57,7 @@ def export(
         aligned = slopes.aligned_shape(slope.shape, dims, axis)
         shapes["dslope"] = slope.shape
         # ONNX's own operator needs the slope in x's type; the other forms keep its precision.
-        stored = entry.dtype if _is_stock(entry, form) and entry.dtype != "bfloat16" else entry.computing
+        stored = entry.dtype if _is_stock(entry, form) and not _needs_casts(entry, opset) else entry.computing
         placed = slope if axis is None else slope.reshape(aligned[axis % len(dims) :])
         initializers.append(numpy_helper.from_array(placed.astype(stored), "slope"))
     nodes, functions = _nodes(entry, values, opset, form)
@@ -83,6 +83,20 @@ def export(
     return model
 
 
+def standard_opset(entry: Entry, preferred: int = DEFAULT_OPSET) -> int | None:
+    """An opset at which ONNX Runtime runs the entry's standard form, if there is one."""
+    if entry.dtype != "float64" or entry.backward or entry.activation.name == "relu":
+        return preferred
+    usable = FLOAT64_OPSETS.get(entry.activation.op_type, ())
+    return preferred if preferred in usable else max(usable, default=None)
+
+
+def _needs_casts(entry: Entry, opset: int) -> bool:
+    """Few runtimes have bfloat16 operators, and not every operator is defined for float16."""
+    allowed = onnx.defs.get_schema(entry.activation.op_type, opset).type_constraints[0].allowed_type_strs
+    return entry.dtype == "bfloat16" or (entry.dtype == "float16" and "tensor(float16)" not in allowed)
+
+
 def _nodes(
     entry: Entry, params: dict[str, float], opset: int, form: str
 ) -> tuple[forms.Nodes, list[onnx.FunctionProto]]:
@@ -91,9 +105,8 @@ def _nodes(
         return [node], [forms.function(entry, entry.op_type, forms.graph_nodes(entry, None), opset)]
     if not _is_stock(entry, form):
         return forms.graph_nodes(entry, params, dslope="dslope.sum"), []
-    if entry.dtype != "bfloat16":
+    if not _needs_casts(entry, opset):
         return [forms.standard_node(entry, entry.inputs, "y", params)], []
-    # Few runtimes have bfloat16 operators.
     node = forms.standard_node(entry, ["x.wide", *entry.inputs[1:]], "y.wide", params)
     return [forms.cast("x", "x.wide", "float32"), node, forms.cast("y.wide", "y", entry.dtype)], []
 
@@ -108,10 +121,9 @@ def _check_choices(entry: Entry, opset: int, form: str) -> None:
     newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
     if opset not in range(forms.GRAPH_OPSET, newest + 1):
         raise InputError(f"cannot export at opset {opset}; choose one from {forms.GRAPH_OPSET} to {newest}")
-    usable = FLOAT64_OPSETS.get(entry.activation.op_type, (opset,))
-    if _is_stock(entry, form) and entry.dtype == "float64" and opset not in usable:
+    if _is_stock(entry, form) and (usable := standard_opset(entry, opset)) != opset:
         cause = f"ONNX Runtime has no float64 {entry.activation.op_type} at opset {opset}"
-        raise InputError(f"{cause}; use the form 'graph' or 'custom', or opset {usable[-1]}")
+        raise InputError(f"{cause}; use the form 'graph' or 'custom'" + (f", or opset {usable}" if usable else ""))
 
 
 def _type_name(dtype: Any) -> str:

@@ -10,7 +10,7 @@ from onnx_act_kernels.errors import InputError
 
 from .. import arrays
 from ..accuracy import STOCK as STOCK_STANDARD
-from ..exporting import FLOAT64_OPSETS, export
+from ..exporting import export, standard_opset
 from ..models.tensors import element_code
 from ..ort import runtime
 from .timing import interleave
@@ -51,7 +51,7 @@ def measure(
 def stock_model(work: Workload) -> Any:
     """At opset 22, where ONNX Runtime runs its own operator for every type that it has."""
     entry = work.entry
-    opset = FLOAT64_OPSETS.get(entry.activation.op_type, (22,))[-1] if entry.dtype == "float64" else 22
+    opset = standard_opset(entry, 22) or 22
     settings = {"backward": entry.backward, "dtype": entry.dtype, "opset": opset, "slope": work.tensors.get("slope")}
     return export(entry.activation.name, shape=work.tensors["x"].shape, **settings, **work.params)  # type: ignore[arg-type]
 

@@ -17,7 +17,8 @@ body { font: 14px system-ui, sans-serif; margin: 2em; color: #222 }
 p { max-width: 60em } table { border-collapse: collapse }
 th, td { padding: 4px 10px; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }
 th { position: sticky; top: 0; background: #fff }
-:is(th, td):nth-child(-n+2) { text-align: left; white-space: normal; overflow-wrap: anywhere }
+:is(th, td):nth-child(-n+2) { text-align: left }
+td:first-child { white-space: normal; overflow-wrap: anywhere }
 svg text { font-size: 10px; fill: #555 }
 """
 WIDTH, HEIGHT = 160, 34

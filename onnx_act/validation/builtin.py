@@ -11,6 +11,8 @@ from onnx_act_kernels.targets import host
 
 from ..accuracy import CHUNK, GRAPH_FORM, NOTHING, STOCK, Standard, judge
 from ..catalogue import Entry, entries
+from ..exporting import DEFAULT_OPSET, export, standard_opset
+from ..ort import runtime
 from ..progress import track
 from .cases import Case, cases
 from .report import Check
@@ -34,6 +36,8 @@ def check_exports(
         batch = [_as_stored(case) for case in cases(entry, 8192, seed, lengths=False)]
         runs = {"standard": GRAPH_FORM if entry.backward else STOCK, "graph": GRAPH_FORM, "custom": GRAPH_FORM}
         runs["custom with the library"] = Standard.of_target(host())
+        if standard_opset(entry) is None:
+            del runs["standard"]
         for name, standard in runs.items():
             runner = partial(_run_exported, name.split()[0], "library" in name, provider)
             yield from check_cases(SUBJECT, name, runner, batch, standard.held_to(max_ulp))
@@ -67,16 +71,9 @@ def _as_stored(case: Case) -> Case:
 
 
 def _run_exported(form: str, library: bool, provider: str, batch: list[Case]) -> Iterator[Outputs]:
-    from ..exporting import DEFAULT_OPSET, FLOAT64_OPSETS, export
-    from ..ort import runtime
-
     for case in batch:
         entry, feed = case.entry, dict(case.tensors)
-        opset = (
-            FLOAT64_OPSETS.get(entry.activation.op_type, (DEFAULT_OPSET,))[-1]
-            if entry.dtype == "float64"
-            else DEFAULT_OPSET
-        )
+        opset = standard_opset(entry) or DEFAULT_OPSET
         settings = {
             "backward": entry.backward,
             "dtype": entry.dtype,
