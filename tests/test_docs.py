@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import conv_net, normal, saved
 
+from helpers import conv_net, normal, saved
 from onnx_act.catalogue import ACTIVATIONS
 
 ROOT = Path(__file__).parents[1]

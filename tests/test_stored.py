@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from helpers import run
 
 import onnx_act as oa
+from helpers import run
 from onnx_act.bundles import cpu, manifest
 from onnx_act.validation.report import Report
 

@@ -62,6 +62,8 @@ def open_model(source: Source, folder: str | os.PathLike | None = None) -> Model
     elif isinstance(source, bytes):
         model = Model(_parse(source, "the model"))
     elif isinstance(source, str | os.PathLike):
+        if os.path.exists(source) and not os.path.isfile(source):
+            raise InputError(f"{source} is not a model file")
         try:
             content = Path(source).read_bytes() if Path(source).stat().st_size < 1 << 31 else None
         except OSError as error:

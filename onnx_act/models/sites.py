@@ -162,9 +162,9 @@ def _scaled(scope: Scope, node: Node | None) -> tuple[str, np.ndarray] | None:
     """A product with a constant, as its other factor and the constant."""
     if node is not None and is_standard(node, "Neg"):
         return node.input[0], np.array(-1.0)
-    for other, factor in (
-        (node.input, node.input[::-1]) if node and is_standard(node, "Mul") and len(node.input) == 2 else ()
-    ):
+    if node is None or not is_standard(node, "Mul") or len(node.input) != 2:
+        return None
+    for other, factor in (node.input, node.input[::-1]):
         if (value := scope.constant(factor)) is not None and np.isfinite(value.astype(float)).all():
             return other, value
     return None
