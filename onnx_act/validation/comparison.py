@@ -1,6 +1,7 @@
 """Compares a model with the one that it was made from, and finds where they first part."""
 
 import math
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -61,9 +62,11 @@ def _as_declared(name: str, array: np.ndarray, types: dict) -> np.ndarray:
 def default_tolerance(*models: Model) -> float:
     """By the coarsest type that either computes in."""
     scopes = [list(Scope.of(model).walk()) for model in models]
-    quantized = [any("QuantizeLinear" in node.op_type for scope in each for node in scope.nodes) for each in scopes]
-    if any(quantized):
-        return QUANTIZED_TOLERANCE["both" if all(quantized) else "one"]
+    operators = [" ".join({node.op_type for scope in each for node in scope.nodes}) for each in scopes]
+    if all("QuantizeLinear" in names for names in operators):
+        return QUANTIZED_TOLERANCE["both"]
+    if len({bool(re.search("[Qq]uantizeLinear|NBits", names)) for names in operators}) > 1:  # weights alone count too
+        return QUANTIZED_TOLERANCE["one"]
     used = {scope.type(name).dtype for each in scopes for scope in each for name in scope.values}
     return max((limit for dtype, limit in TOLERANCES.items() if dtype in used), default=0)
 

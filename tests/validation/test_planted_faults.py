@@ -166,3 +166,10 @@ def test_a_shard_of_the_exhaustive_run():
     report = oa.validate(exhaustive=True, shard=(763, 1024), activations=["elu"])  # from −0.25 to −0.375
     assert [(check.status, check.elements) for check in report.checks] == [("pass", 1 << 22)] * 2
     assert 0.5 < report.checks[0].worst_ulp <= 1
+
+
+def test_quantised_weights_alone_get_the_quantised_tolerance():
+    weights, text = normal(16, 16), "g (float[4, 16] x) => (float[4, 16] y) { %s a = MatMul(x, w) y = Elu(a) }"
+    quantised = model(text % "w = DequantizeLinear(codes, step)", codes=np.rint(weights * 32).astype("i1"), step=1 / 32)
+    assert_same_model(quantised, model(text % "", w=weights))
+    assert not oa.validate(quantised, against=model(text % "", w=-weights)).ok
