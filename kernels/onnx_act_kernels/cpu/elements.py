@@ -32,10 +32,10 @@ class Elements:
         if self.table is not None:
             return self.machine.look_up(self.table, given["x"])
         last = self.formula.step(self.formula.result)
-        # Choosing between 16-bit elements as they are stored takes half the instructions, and flushes nothing.
-        narrow = self.dtype.size == 2 or (
-            self.dtype.size == 4 and self.target.flushes_subnormals and self.formula.only_selects
-        )
+        # Choosing between 16-bit elements as they are stored takes half the instructions. Where arithmetic flushes
+        # subnormals, bits keep a ReLU exact; but beside a product, the test must flush as the product does.
+        flushes = self.target.flushes_subnormals and self.dtype.name in ("float32", "bfloat16")
+        narrow = self.formula.only_selects if flushes else self.dtype.size == 2
         if narrow and last and last.op == "Where" and {"x", "dy"} & set(last.inputs):
             tests = self._sign_tests(given["x"]) if "x" in given else given
             if last.inputs[0] in tests:
@@ -57,7 +57,9 @@ class Elements:
         if name in ("x", "dy"):
             return given[name]
         if self.dtype.name == "bfloat16":
-            paired = {key: storage.in_pair_order(value) if key == "slope" else value for key, value in given.items()}
+            paired = {
+                key: value if key in ("x", "dy") else storage.in_pair_order(value) for key, value in given.items()
+            }
             return storage.encode_pairs(
                 evaluate(self.formula, name, self._decoded(paired, lanes, storage.decode_pairs), self.dtype)
             )
