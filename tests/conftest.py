@@ -22,5 +22,4 @@ def test_data():
 def pytest_collection_modifyitems(config, items):
     """With pytest-xdist, keep each file on one worker, so that its bundles are built once."""
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
-        slowest_alone = "test_other_systems_link" in item.name
-        item.add_marker(pytest.mark.xdist_group("linking" if slowest_alone else item.path.stem))
+        item.add_marker(pytest.mark.xdist_group(item.path.stem))

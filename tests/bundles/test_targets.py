@@ -109,6 +109,8 @@ def test_the_float32_forward_kernels_add_under_16_kb_on_aarch64(whole_bundle, tm
     ],
 )
 def test_other_systems_link(name, system, magic, tmp_path):
+    if system == "windows" and not os.environ.get("ONNX_ACT_TEST_WINDOWS"):
+        pytest.skip("set ONNX_ACT_TEST_WINDOWS; building its C library takes two minutes")
     bundle = compile_bundle(name, tmp_path, system=system, activations=["prelu", "elu"], dtypes=["float16", "int8"])
     for stem in ("onnx_act", "onnx_act_ort"):
         assert (tmp_path / cpu.target_of(bundle).shared_name(stem)).read_bytes().startswith(magic)
