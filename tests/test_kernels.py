@@ -9,6 +9,7 @@ import pytest
 import onnx_act as oa
 from helpers import assert_passed
 from onnx_act.accuracy import judge
+from onnx_act.benchmarks.workloads import placed
 from onnx_act.catalogue import FLOAT_TYPES, entries
 from onnx_act.models import sites
 from onnx_act.models.loading import open_model
@@ -68,6 +69,19 @@ def test_streamed_outputs_equal_those_written_in_place(entry, offset):
     streamed = call(entry, tensors, parameter_sets(entry)[0], out)
     in_place = call(entry, tensors, parameter_sets(entry)[0], tensors["x"])
     assert [output.tobytes() for output in streamed] == [output.tobytes() for output in in_place]
+
+
+@each_entry
+def test_bits_do_not_depend_on_where_the_output_lies_in_a_page(entry):
+    random, params = np.random.default_rng(0), parameter_sets(entry)[0]
+    for shape in [(1, 1, 3001), (3, 5, 1201), (90, 37, 1), (40, 9, 5)]:
+        given = sloped_tensors(entry, shape, random)
+        tensors = {name: given[name] if name == "slope" else placed(shape, entry.dtype, "x") for name in entry.inputs}
+        for name, tensor in tensors.items():
+            tensor[...] = given[name]
+        runs = [call(entry, tensors, params, placed(shape, entry.dtype, "x", gap)) for gap in (0, 64, 136, 1024)]
+        assert len({b"".join(output.tobytes() for output in outputs) for outputs in runs}) == 1
+        assert judge(entry, tensors, params, runs[0]).ok
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

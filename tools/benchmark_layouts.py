@@ -8,7 +8,7 @@ import numpy as np
 
 import onnx_act as oa
 from onnx_act.benchmarks.timing import interleave
-from onnx_act.benchmarks.workloads import SHAPES, Workload, placed
+from onnx_act.benchmarks.workloads import PAGE, SHAPES, Workload, placed
 from onnx_act.catalogue import Entry, entries
 from onnx_act.cli.output import table
 from onnx_act.progress import track
@@ -40,6 +40,7 @@ def variants(entry: Entry) -> dict[str, Workload]:
             Workload.of(entry, (1, 3, 366, 366)), lambda _, t: t.transpose(0, 2, 3, 1).copy().transpose(0, 3, 1, 2)
         ),
         "unaligned": changed(tidy, lambda name, t: filled(placed(TIDY, entry.dtype, name, t.itemsize), t)),
+        "adjacent": changed(tidy, lambda _, t: filled(placed(TIDY, entry.dtype, "out", PAGE - 128), t)),
         "strided": changed(tidy, lambda _, t: np.repeat(t, 2, -1)[..., ::2]),
         "no out": tidy,
         "subnormal": changed(tidy, lambda name, t: filled(placed(TIDY, entry.dtype, name), t * tiny)),

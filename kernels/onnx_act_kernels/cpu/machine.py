@@ -1,5 +1,7 @@
 """Instructions that TIR cannot spell, as LLVM helpers that are inlined into the kernel."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tvm
@@ -7,8 +9,9 @@ from tvm import tirx
 from tvm.tirx.script import builder as T
 
 from ..targets import Target
-from ..tir import Expr, element_type, join, lane_count, like, pieces, ramp, view
+from ..tir import Expr, cast, element_type, join, lane_count, like, pieces, ramp, view
 
+LINE, PAGE = 64, 4096
 _BARRIER = 'call void asm sideeffect "", "~{memory}"()'
 
 
@@ -42,14 +45,33 @@ class Machine:
         name, pointer = f"stream{lane_count(words)}", tirx.address_of(buffer[index])
         T.evaluate(self._call("void", name, "void", f"ptr %p, {vector} %v", body, pointer, words))
 
-    def prefetch(self, buffer: Any, index: Expr, size: int) -> None:
+    def direction(self, inputs: list[Any], out: Any, stream: Expr) -> Expr:
+        """−1 if the output lies just after an input within a page, as consecutive allocations do, and else 1.
+
+        Going upwards there, each load would wait for the stores before it, whose addresses end in the same bits.
+        Streaming stores combine well only upwards.
+        """
+        zero, ahead = self.index(0), self.index(self.target.aliasing_bytes)
+        gaps = [self.address(out, zero) - self.address(buffer, zero) - LINE & PAGE - 1 for buffer in inputs]
+        aliases = tirx.any(*(gap < ahead for gap in gaps))
+        return T.Bind(tirx.Select(tirx.all(aliases, stream == 0), self.index(-1), self.index(1)))
+
+    @contextmanager
+    def passes(self, first: Expr, stop: Expr, width: int, direction: Expr) -> Iterator[Expr]:
+        """A loop over the offsets from `first` up to `stop`, or the same ones downwards."""
+        origin = T.Bind(tirx.Select(direction < 0, stop - width, first))
+        with T.serial(like(first, 0), stop - first, step=like(first, width)) as done:
+            yield self._opaque(origin + direction * done)
+            self.barrier()  # also stops LLVM from unrolling further
+
+    def prefetch(self, buffer: Any, index: Expr, size: int, direction: Expr) -> None:
         """Ask early for as many bytes as one pass uses. Asking past the end is harmless."""
         self._helpers["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
         body = (
             "%q = getelementptr i8, ptr %p, i32 %d\ncall void @llvm.prefetch.p0(ptr %q, i32 0, i32 3, i32 1)\nret void"
         )
         for line in range(0, size if self.target.prefetch_bytes else 0, 64):
-            arguments = tirx.address_of(buffer[index]), T.int32(self.target.prefetch_bytes + line)
+            arguments = tirx.address_of(buffer[index]), cast("int32", direction) * self.target.prefetch_bytes + line
             T.evaluate(self._call("void", "prefetch", "void", "ptr %p, i32 %d", body, *arguments))
 
     def end_streaming(self) -> None:
@@ -77,6 +99,12 @@ class Machine:
                     index = self._intrinsic("llvm.uadd.sat", index, like(index, 0x70))
                 found[number] = T.Bind(found[number] | self._intrinsic(shuffle.intrinsic, *tables, index))
         return join(found)
+
+    def _opaque(self, index: Expr) -> Expr:
+        """The same number, through a variable. TVM's analyser would expand it at every use, for minutes."""
+        variable = T.alloc_buffer((1,), self.index_type, scope="local", layout=None)
+        T.buffer_store(variable, index, [0])
+        return T.Bind(variable[0])
 
     def _gather(self, table: Any, codes: Expr) -> Expr:
         n = lane_count(codes)

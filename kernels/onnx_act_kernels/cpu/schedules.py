@@ -49,13 +49,16 @@ class _Nest:
         )
         self.elements = Elements(kernel, machine, given["params"])
         self.reduces = kernel.formula.summand is not None
+        self.inputs = [buffer for name, buffer in self.tensors.items() if name in kernel.formula.tensors]
+        # The order of a sum must not depend on addresses.
+        self.direction = machine.index(1) if self.reduces else machine.direction(self.inputs, self.out, self.stream)
 
     def flat(self) -> None:
         self._row(self.zero, None)
 
     def planar(self) -> None:
         lanes = self.elements.lanes
-        with T.serial(self.outer) as outer, T.serial(self.channels) as channel:
+        with self._each(self.outer) as outer, self._each(self.channels) as channel:
             slope = T.Bind(self.slope[channel])
             base = T.Bind(outer * self.outer_stride + channel * self.channel_stride)
             if not self.reduces:
@@ -72,11 +75,11 @@ class _Nest:
             # The sums are padded, so a short row can use them as a whole vector.
             self.sums.add(ramp(span.offset, span.lanes), terms)
 
-        with T.serial(self.outer) as outer:
+        with self._each(self.outer) as outer:
             self._row(T.Bind(outer * self.outer_stride), lambda span: self.slope[span.indices(self.zero)], accumulate)
 
     def blocked(self) -> None:
-        with T.serial(self.outer) as outer, T.serial(self.channels) as channel:
+        with self._each(self.outer) as outer, self._each(self.channels) as channel:
             pattern = T.Bind(self.slope[ramp(channel * PATTERN, PATTERN)])
             base = T.Bind(outer * self.outer_stride + channel * self.channel_stride)
             self._row(base, lambda span: join([pattern] * (span.lanes // PATTERN)), period=PATTERN)
@@ -99,15 +102,17 @@ class _Nest:
             span.store(self.out, self.zero, self.elements.result(inputs, MASK_BITS))
 
         words = T.Bind(tirx.truncdiv(self.inner, MASK_BITS))
-        with T.serial(words) as word:
-            self.machine.prefetch(
-                self.tensors["dy" if test else "x"], word * MASK_BITS, MASK_BITS * self.kernel.dtype.size
-            )
+        source = self.tensors["dy" if test else "x"]
+        direction = self.machine.direction([source], self.out, self.stream)
+        with self.machine.passes(self.zero, words, 1, direction) as word:
+            self.machine.prefetch(source, word * MASK_BITS, MASK_BITS * self.kernel.dtype.size, direction)
             group(Span(word * MASK_BITS, MASK_BITS), word)
-            self.machine.barrier()
         rest = T.Bind(self.inner - words * MASK_BITS)
         with when(rest > 0):
             group(short_span(words * MASK_BITS, rest, MASK_BITS), words)
+
+    def _each(self, count: Expr) -> Any:
+        return self.machine.passes(self.zero, count, 1, self.direction)
 
     def _row(
         self,
@@ -132,8 +137,8 @@ class _Nest:
         # Moving the start would change the order of a sum with the address, or leave the slope's period.
         aligns = not self.reduces and not period
         stream = self.stream if self.machine.target.streams and lanes * size >= 16 else None
-        inputs = [buffer for name, buffer in self.tensors.items() if name in self.kernel.formula.tensors]
-        Sweep(self.machine, inputs, self.out, size, lanes, unroll, aligns, stream).row(base, self.inner, compute)
+        sweep = Sweep(self.machine, self.inputs, self.out, size, lanes, unroll, aligns, stream, self.direction)
+        sweep.row(base, self.inner, compute)
 
     def _load(self, base: Expr, span: Span, names: tuple[str, ...]) -> dict[str, Expr]:
         index = span.indices(base)

@@ -60,6 +60,7 @@ class Sweep(NamedTuple):
     unroll: int
     aligns: bool
     stream: Expr | None
+    direction: Expr
 
     def row(self, base: Expr, length: Expr, compute: Callable[[Span], Expr]) -> None:
         with T.If(length >= self.lanes):
@@ -101,13 +102,13 @@ class Sweep(NamedTuple):
         self.machine.barrier()
 
         middle = T.Bind(start + (end - start & -wide))
-        for first, stop, width in ((start, middle, wide), (middle, end, lanes))[: 1 + (wide > lanes)]:
-            with T.serial(first, stop, step=like(base, width)) as offset:
+        loops = (start, middle, wide, self.direction), (middle, end, lanes, like(base, 1))
+        for first, stop, width, direction in loops[: 1 + (wide > lanes)]:
+            with self.machine.passes(first, stop, width, direction) as offset:
                 span = Span(offset, width)
                 for buffer in self.inputs if width == wide else ():
-                    self.machine.prefetch(buffer, base + offset, wide * self.item_size)
+                    self.machine.prefetch(buffer, base + offset, wide * self.item_size, direction)
                 store(span, T.Bind(compute(span)))
-                self.machine.barrier()  # also stops LLVM from unrolling further
         store(tail, tail_value)
         if self.aligns:
             with when(start > 0):
