@@ -34,10 +34,15 @@ def decode_pairs(stored: Expr) -> Expr:
     return view("float32", join([words << like(words, 16), words & like(words, 0xFFFF0000)]))
 
 
-def encode_pairs(value: Expr) -> Expr:
+def encode_pairs(value: Expr, ties_to_even: bool) -> Expr:
     """A NaN here came from a bfloat16 or is the default one, so its low bits are zero and cannot carry."""
-    even, odd = (_drop_bits(half, 16) for half in pieces(T.Bind(bits(value)), lane_count(value) // 2))
-    return view("uint16", even | odd << like(odd, 16))
+    words = bits(value)
+    even, odd = pieces(T.Bind(words if ties_to_even else words + like(words, 0x8000)), lane_count(value) // 2)
+    high = T.Bind(view("uint16", even >> like(even, 16) | odd & like(odd, 0xFFFF0000)))
+    if not ties_to_even:
+        return high
+    low = view("uint16", even & like(even, 0xFFFF) | odd << like(odd, 16))
+    return tirx.Select((low | high & like(high, 1)) > like(high, 0x8000), high + like(high, 1), high)
 
 
 def in_pair_order(value: Expr) -> Expr:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from tvm import tirx
 from tvm.tirx.script import builder as T
 
-from .tir import Expr, lane_count, pieces
+from .tir import Expr, cast, lane_count, pieces
 
 
 class Sums(NamedTuple):
@@ -14,7 +14,7 @@ class Sums(NamedTuple):
     """What rounding dropped from the totals. Only float64 data needs it to keep its bound at any length."""
 
     def add(self, index: Expr, term: Expr, carry: Expr | None = None) -> None:
-        term = T.Bind(term)
+        term = T.Bind(cast("float64", term))
         before = T.Bind(self.totals[index])
         after = T.Bind(tirx.Add(before, term))
         T.buffer_store(self.totals, after, [index])

@@ -10,7 +10,7 @@ from .. import storage
 from ..dtypes import DTYPES
 from ..formula import Kernel
 from ..lowering import evaluate, sign_test, summand
-from ..tir import Expr, cast, lane_count, ramp, splat
+from ..tir import Expr, cast, lane_count, like, ramp, splat
 from .machine import Machine
 
 Values = dict[str, Expr]
@@ -25,7 +25,8 @@ class Elements:
         self.table = self._tabulate() if dtype.quantized and "slope" not in formula.tensors else None
         unconverted = self.table is not None or formula.only_selects
         self.lanes = self.target.vector_bytes // (dtype if unconverted else DTYPES[dtype.computing]).size
-        self.unroll = self.target.unroll_for(formula.transcendental, self.table is not None or bool(formula.summand))
+        wide_terms = formula.summand is not None and dtype.name != "float16"
+        self.unroll = self.target.unroll_for(formula.transcendental, self.table is not None or wide_terms)
 
     def result(self, given: Values, lanes: int) -> Expr:
         """The elements to store."""
@@ -44,10 +45,16 @@ class Elements:
                 )
         return self._stored(self.formula.result, given, lanes)
 
-    def summand(self, given: Values, lanes: int) -> Expr:
+    def summand(self, given: Values, lanes: int, fresh: Expr | None, in_order: bool) -> Expr:
+        """The terms of the slope gradient, with zeros outside the `fresh` lanes."""
         # Left to itself, LLVM would move float16 comparisons before the conversion, and back.
         tests = self._sign_tests(given["x"]) if self.dtype.name == "float16" else {}
-        return summand(self.formula, self._decoded(given, lanes) | tests, self.dtype)
+        paired = self.dtype.name == "bfloat16" and not in_order
+        known = self._decoded(given, lanes, storage.decode_pairs if paired else None)
+        terms = summand(self.formula, known | tests, self.dtype)
+        if fresh is None:
+            return terms
+        return tirx.Select(storage.in_pair_order(fresh) if paired else fresh, terms, like(terms, 0))
 
     def _sign_tests(self, x: Expr) -> Values:
         tests = (step for step in self.formula.steps if self.formula.is_sign_test(step) and step.inputs[0] == "x")
@@ -60,9 +67,9 @@ class Elements:
             paired = {
                 key: value if key in ("x", "dy") else storage.in_pair_order(value) for key, value in given.items()
             }
-            return storage.encode_pairs(
-                evaluate(self.formula, name, self._decoded(paired, lanes, storage.decode_pairs), self.dtype)
-            )
+            value = evaluate(self.formula, name, self._decoded(paired, lanes, storage.decode_pairs), self.dtype)
+            # After a polynomial a tie is chance, and rounding it away from zero is as near and cheaper.
+            return storage.encode_pairs(value, ties_to_even=not self.formula.transcendental)
         value = evaluate(self.formula, name, self._decoded(given, lanes), self.dtype)
         return (
             self._quantize(value)

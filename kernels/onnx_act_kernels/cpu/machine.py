@@ -36,12 +36,12 @@ class Machine:
         """TVM tells LLVM that buffers never overlap. In place they do, so early loads must not sink past this."""
         T.evaluate(self._call("void", "barrier", "void", "", f"{_BARRIER}\nret void"))
 
-    def stream(self, buffer: Any, index: Expr, value: Expr) -> None:
-        """Store past the cache, at an address that is a multiple of 16."""
+    def stream(self, buffer: Any, index: Expr, value: Expr, alignment: int) -> None:
+        """Store past the cache, at an address that is a multiple of `alignment`."""
         words = view("int32", value)
         vector = f"<{lane_count(words)} x i32>"
         # The barrier keeps LLVM from merging this with the plain store in the other branch.
-        body = f"store {vector} %v, ptr %p, align 16, !nontemporal !0\n{_BARRIER}\nret void"
+        body = f"store {vector} %v, ptr %p, align {alignment}, !nontemporal !0\n{_BARRIER}\nret void"
         name, pointer = f"stream{lane_count(words)}", tirx.address_of(buffer[index])
         T.evaluate(self._call("void", name, "void", f"ptr %p, {vector} %v", body, pointer, words))
 

@@ -25,7 +25,7 @@ def schedule(kernel: Kernel, layout: str, target: Target) -> Any:
     machine = Machine(target)
     with IRBuilder() as builder, T.prim_func():
         T.func_attr({"calling_conv": 1, "global_symbol": kernel.symbol(layout)})
-        nest = _Nest(kernel, machine)
+        nest = _Nest(kernel, layout, machine)
         getattr(nest, layout)()
         if target.streams:
             with when(nest.stream != 0):
@@ -34,8 +34,8 @@ def schedule(kernel: Kernel, layout: str, target: Target) -> Any:
 
 
 class _Nest:
-    def __init__(self, kernel: Kernel, machine: Machine) -> None:
-        self.kernel, self.machine, self.zero = kernel, machine, machine.index(0)
+    def __init__(self, kernel: Kernel, layout: str, machine: Machine) -> None:
+        self.kernel, self.layout, self.machine, self.zero = kernel, layout, machine, machine.index(0)
         stored = stored_type(kernel.dtype)
         pointers = {"x": stored, "dy": stored, "slope": kernel.dtype.computing, "out": stored, "mask": "uint32"}
         pointers |= dict.fromkeys(("totals", "carries", "params"), "float64")
@@ -64,7 +64,7 @@ class _Nest:
             if not self.reduces:
                 self._row(base, lambda span: splat(slope, span.lanes))
                 return
-            index = ramp(self.zero, lanes)
+            index = ramp(self.zero, lanes)  # one pass's float16 terms are folded in float32, which costs 1.2e-7
             row = Sums(self._zeros(lanes), None if self.sums.carries is None else self._zeros(lanes))
             self._row(base, lambda span: splat(slope, span.lanes), lambda _, terms: row.add(index, fold(terms, lanes)))
             carry = None if row.carries is None else fold(T.Bind(row.carries[index]))
@@ -105,7 +105,8 @@ class _Nest:
         source = self.tensors["dy" if test else "x"]
         direction = self.machine.direction([source], self.out, self.stream)
         with self.machine.passes(self.zero, words, 1, direction) as word:
-            self.machine.prefetch(source, word * MASK_BITS, MASK_BITS * self.kernel.dtype.size, direction)
+            if self.machine.target.always_prefetches:
+                self.machine.prefetch(source, word * MASK_BITS, MASK_BITS * self.kernel.dtype.size, direction)
             group(Span(word * MASK_BITS, MASK_BITS), word)
         rest = T.Bind(self.inner - words * MASK_BITS)
         with when(rest > 0):
@@ -128,8 +129,7 @@ class _Nest:
             if slope:
                 inputs["slope"] = T.Bind(slope(span))
             if self.reduces and accumulate:
-                terms = elements.summand(inputs, span.lanes)
-                accumulate(span, terms if span.fresh is None else tirx.Select(span.fresh, terms, like(terms, 0)))
+                accumulate(span, elements.summand(inputs, span.lanes, span.fresh, in_order=self.layout == "packed"))
             return elements.result(inputs, span.lanes)
 
         lanes = period or elements.lanes
@@ -137,7 +137,9 @@ class _Nest:
         # Moving the start would change the order of a sum with the address, or leave the slope's period.
         aligns = not self.reduces and not period
         stream = self.stream if self.machine.target.streams and lanes * size >= 16 else None
-        sweep = Sweep(self.machine, self.inputs, self.out, size, lanes, unroll, aligns, stream, self.direction)
+        sweep = Sweep(
+            self.machine, self.inputs, self.out, size, lanes, unroll, aligns, stream, not slope, self.direction
+        )
         sweep.row(base, self.inner, compute)
 
     def _load(self, base: Expr, span: Span, names: tuple[str, ...]) -> dict[str, Expr]:

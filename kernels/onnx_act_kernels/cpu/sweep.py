@@ -60,6 +60,8 @@ class Sweep(NamedTuple):
     unroll: int
     aligns: bool
     stream: Expr | None
+    is_only_row: bool
+    """The glue aligns such a row for streaming. Others start where they must, and stream in smaller pieces."""
     direction: Expr
 
     def row(self, base: Expr, length: Expr, compute: Callable[[Span], Expr]) -> None:
@@ -73,9 +75,14 @@ class Sweep(NamedTuple):
     def _long_row(self, base: Expr, length: Expr, compute: Callable[[Span], Expr]) -> None:
         lanes, wide, zero = self.lanes, self.lanes * self.unroll, like(base, 0)
         address = T.Bind(self.machine.address(self.out, base))
-        streams = None
+        target, streams = self.machine.target, None
+        alignment = lanes * self.item_size if self.is_only_row else 16
         if self.stream is not None:
-            streams = T.Bind(tirx.all(self.stream != 0, address & 15 == 0, length & lanes - 1 == 0))
+            streams = T.Bind(tirx.all(self.stream != 0, address & alignment - 1 == 0, length & lanes - 1 == 0))
+
+        def prefetch(span: Span) -> None:
+            for buffer in self.inputs if span.lanes == wide else ():
+                self.machine.prefetch(buffer, base + span.offset, wide * self.item_size, self.direction)
 
         def store(span: Span, value: Expr) -> None:
             if streams is None:
@@ -83,7 +90,9 @@ class Sweep(NamedTuple):
                 return
             with T.If(streams):
                 with T.Then():
-                    self.machine.stream(self.out, base + span.offset, value)
+                    self.machine.stream(self.out, base + span.offset, value, alignment)
+                    if not (target.always_prefetches or self.is_only_row):
+                        prefetch(span)
                 with T.Else():
                     span.store(self.out, base, value)
 
@@ -106,8 +115,8 @@ class Sweep(NamedTuple):
         for first, stop, width, direction in loops[: 1 + (wide > lanes)]:
             with self.machine.passes(first, stop, width, direction) as offset:
                 span = Span(offset, width)
-                for buffer in self.inputs if width == wide else ():
-                    self.machine.prefetch(buffer, base + offset, wide * self.item_size, direction)
+                if target.always_prefetches:
+                    prefetch(span)
                 store(span, T.Bind(compute(span)))
         store(tail, tail_value)
         if self.aligns:
