@@ -56,7 +56,8 @@ def test_it_keeps_the_contract(name, whole_bundle):
 
 def test_the_512_bit_schedules_split_onto_narrower_registers(tmp_path, monkeypatch):
     """No emulator has AVX-512, so where the processor lacks it this is as near as its loops can be run."""
-    monkeypatch.setitem(TARGETS, "wide", replace(TARGETS["x86-64-v3"], vector_bytes=64, byte_shuffle=None))
+    always_downwards = replace(TARGETS["x86-64-v3"], vector_bytes=64, byte_shuffle=None, aliasing_bytes=4096)
+    monkeypatch.setitem(TARGETS, "wide", always_downwards)
     need_runner(TARGETS["wide"])
     assert_passed(oa.validate(compile_bundle("wide", tmp_path, activations=["prelu", "selu"]).folder).checks)
 

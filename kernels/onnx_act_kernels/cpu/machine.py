@@ -84,6 +84,8 @@ class Machine:
     def look_up(self, table: Any, codes: Expr) -> Expr:
         """`table[codes]` for a table of 256 bytes."""
         shuffle = self.target.byte_shuffle
+        if self.target.word_shuffle:
+            return join([self._look_up_words(table, part) for part in pieces(codes, 64)])
         if shuffle is None:
             return self._gather(table, codes)
         register = self.target.vector_bytes if shuffle.zeroes_by_top_bit else shuffle.table_bytes
@@ -99,6 +101,22 @@ class Machine:
                     index = self._intrinsic("llvm.uadd.sat", index, like(index, 0x70))
                 found[number] = T.Bind(found[number] | self._intrinsic(shuffle.intrinsic, *tables, index))
         return join(found)
+
+    def _look_up_words(self, table: Any, codes: Expr) -> Expr:
+        """Each code fetches the 16-bit word that holds its byte: even lanes first, then odd ones."""
+        quarters = [view("uint16", table[ramp(self.index(at), 64)]) for at in range(0, 256, 64)]
+        codes = T.Bind(codes)
+        pairs = view("uint16", codes)
+
+        def fetch(shift: int) -> Expr:
+            index, name = T.Bind(pairs >> like(pairs, shift)), str(self.target.word_shuffle)
+            lower, upper = (self._intrinsic(name, quarters[at], index, quarters[at + 1]) for at in (0, 2))
+            return T.Bind(tirx.Select(tirx.EQ(index & like(index, 64), like(index, 0)), lower, upper))
+
+        even, odd, eight = fetch(1), fetch(9), like(pairs, 8)
+        low = view("uint8", even & like(even, 0xFF) | odd << eight)
+        high = view("uint8", even >> eight | odd & like(odd, 0xFF00))
+        return tirx.Select(tirx.EQ(codes & like(codes, 1), like(codes, 0)), low, high)
 
     def _opaque(self, index: Expr) -> Expr:
         """The same number, through a variable. TVM's analyser would expand it at every use, for minutes."""
