@@ -1,5 +1,6 @@
 """Interleaved timing, so that a machine's changing speed hits every contender alike."""
 
+import random
 import statistics
 import timeit
 from collections.abc import Callable, Mapping
@@ -14,8 +15,9 @@ def interleave(calls: Mapping[str, Callable[[], object]], seconds: float = 0.3, 
     counts = {name: max(1, int(BATCH_SECONDS / max(cost, 1e-7))) for name, cost in costs.items()}
     round_seconds = sum(costs[name] * (counts[name] + 1) for name in calls)
     samples: dict[str, list[float]] = {name: [] for name in calls}
+    order = random.Random(0)  # or one contender would always follow the slowest, and start the coldest
     for _ in range(max(rounds, int(seconds / round_seconds))):
-        for name, timer in timers.items():
+        for name, timer in order.sample(list(timers.items()), len(timers)):
             if costs[name] < 10 * BATCH_SECONDS:
                 calls[name]()  # the one before left the caches full of its own data
             samples[name].append(timer.timeit(counts[name]) / counts[name])
