@@ -123,6 +123,16 @@ def test_infinities_in_the_slope_gradient(dtype):
     assert oa.prelu_backward(dy, np.array([-1, -inf], dtype), 0.5)[1] == -inf
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("alpha", [0.75, 1.5, 0.1])
+def test_16_bit_products_round_ties_to_even(dtype, alpha):
+    x = np.arange(0x8000, 0x10000, dtype=np.uint16).view(dtype)
+    with np.errstate(all="ignore"):
+        x = x[~np.isnan(x)]
+        expected = (x.astype(np.float32) * np.float32(alpha)).astype(dtype)
+    assert oa.leaky_relu(x, alpha).tobytes() == expected.tobytes()
+
+
 def test_a_quantised_tie_gets_the_same_code_at_every_length():
     codes = np.array([123, 113, 103, 93], np.uint8)  # 0.1·x falls halfway between two codes
     expected = oa.reference.quantized("leaky_relu", codes, 1, 128, 1, 128, alpha=0.1)
