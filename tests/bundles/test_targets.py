@@ -23,7 +23,7 @@ from onnx_act_kernels.targets import TARGETS
 INSTRUCTIONS = {
     "x86-64-v2": (r"ps\s.*%xmm", r"^pshufb"),
     "x86-64-v3": (r"ps\s.*%ymm", r"^vpshufb.*%ymm"),
-    "x86-64-v4": (r"ps\s.*%zmm", r"^vpshufb.*%zmm"),
+    "x86-64-v4": (r"ps\s.*%zmm", r"^vperm[it]2w.*%zmm"),
     "aarch64": (r"v\d+\.4s", r"^tbl"),
     "armv7": (r"\.[fisu]32\s+q\d", r"^vtbl"),
     "riscv64": (r"^v(m?f|merge)", r"^vluxei"),
