@@ -54,10 +54,11 @@ def test_it_keeps_the_contract(name, whole_bundle):
     assert {check.name for check in report.checks} == {entry.name for entry in entries()}
 
 
-def test_the_512_bit_schedules_split_onto_narrower_registers(tmp_path, monkeypatch):
+@pytest.mark.parametrize("aliasing_bytes", [0, 4096], ids=["upwards", "downwards"])
+def test_the_512_bit_schedules_split_onto_narrower_registers(aliasing_bytes, tmp_path, monkeypatch):
     """No emulator has AVX-512, so where the processor lacks it this is as near as its loops can be run."""
-    always_downwards = replace(TARGETS["x86-64-v3"], vector_bytes=64, byte_shuffle=None, aliasing_bytes=4096)
-    monkeypatch.setitem(TARGETS, "wide", always_downwards)
+    wide = replace(TARGETS["x86-64-v3"], vector_bytes=64, byte_shuffle=None, aliasing_bytes=aliasing_bytes)
+    monkeypatch.setitem(TARGETS, "wide", wide)
     need_runner(TARGETS["wide"])
     assert_passed(oa.validate(compile_bundle("wide", tmp_path, activations=["prelu", "selu"]).folder).checks)
 
