@@ -46,13 +46,16 @@ def evaluate(formula: Formula, output: str, known: dict[str, Expr], dtype: DType
     return value_of(output)
 
 
+def summand_type(dtype: DType) -> str:
+    """Where a product of narrower types can neither round nor leave the range."""
+    return "float32" if dtype.name == "float16" else "float64"
+
+
 def summand(formula: Formula, known: dict[str, Expr], dtype: DType) -> Expr:
-    """A product, in a type where that of narrower types can neither round nor leave the range."""
     product = formula.step(formula.summand or "")
     assert product is not None and product.op == "Mul"
     factors = [evaluate(formula, name, known, dtype) for name in product.inputs]
-    exact_in = "float32" if dtype.name == "float16" else "float64"
-    return T.Bind(tirx.Mul(*(cast(exact_in, factor) for factor in factors)))
+    return T.Bind(tirx.Mul(*(cast(summand_type(dtype), factor) for factor in factors)))
 
 
 def sign_test(op: str, stored: Expr, dtype: DType) -> Expr:

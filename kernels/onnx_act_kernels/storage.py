@@ -4,7 +4,7 @@ from tvm import tirx
 from tvm.tirx.script import builder as T
 
 from .dtypes import DType
-from .tir import Expr, bits, cast, join, lane_count, like, pick, pieces, view
+from .tir import Expr, bits, cast, interleaved_halves, join, lane_count, like, pick, pieces, view
 
 
 def stored_type(dtype: DType) -> str:
@@ -38,10 +38,9 @@ def encode_pairs(value: Expr, ties_to_even: bool) -> Expr:
     """A NaN here came from a bfloat16 or is the default one, so its low bits are zero and cannot carry."""
     words = bits(value)
     even, odd = pieces(T.Bind(words if ties_to_even else words + like(words, 0x8000)), lane_count(value) // 2)
-    high = T.Bind(view("uint16", even >> like(even, 16) | odd & like(odd, 0xFFFF0000)))
+    low, high = interleaved_halves(even, odd)
     if not ties_to_even:
         return high
-    low = view("uint16", even & like(even, 0xFFFF) | odd << like(odd, 16))
     return tirx.Select((low | high & like(high, 1)) > like(high, 0x8000), high + like(high, 1), high)
 
 

@@ -18,6 +18,12 @@ class ByteShuffle(NamedTuple):
     zeroes_by_top_bit: bool = False
 
 
+class WordShuffle(NamedTuple):
+    """An instruction that looks 32 words up in two registers of 32."""
+
+    intrinsic: str
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -39,9 +45,7 @@ class Target:
     system: str = "linux"
     converts_half: bool = True
     flushes_subnormals: bool = False
-    byte_shuffle: ByteShuffle | None = None
-    word_shuffle: str | None = None
-    """An intrinsic that looks 32 words up in two registers of 32. It takes the place of `byte_shuffle`."""
+    byte_shuffle: ByteShuffle | WordShuffle | None = None
 
     @property
     def pointer_bits(self) -> int:
@@ -80,7 +84,7 @@ TARGETS = {target.name: target for target in (
            byte_shuffle=_pshufb("ssse3.pshuf.b.128")),
     Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 4, prefetch_bytes=1536, byte_shuffle=_pshufb("avx2.pshuf.b")),
     Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 4, prefetch_bytes=1536, always_prefetches=False,
-           aliasing_bytes=384, word_shuffle="llvm.x86.avx512.vpermi2var.hi.512"),
+           aliasing_bytes=384, byte_shuffle=WordShuffle("llvm.x86.avx512.vpermi2var.hi.512")),
     Target("aarch64", "aarch64", "generic", ("neon",), 16, 4, byte_shuffle=ByteShuffle("llvm.aarch64.neon.tbl4", 4)),
     Target("armv7", "arm", "generic", ("neon", "vfp4", "fp16"), 16, 2, flushes_subnormals=True,
            byte_shuffle=ByteShuffle("llvm.arm.neon.vtbl4", 4, 8)),

@@ -76,6 +76,14 @@ def join(values: list[Expr]) -> Expr:
     return values[0] if len(values) == 1 else tirx.Shuffle(values, list(range(sum(map(lane_count, values)))))
 
 
+def interleaved_halves(even: Expr, odd: Expr) -> tuple[Expr, Expr]:
+    """The low halves of two vectors' lanes, taken in turn, and the high halves. Shifts beat a shuffle on AVX2."""
+    width = even.ty.dtype.bits // 2
+    shift, mask = like(even, width), (1 << width) - 1
+    low, high = even & like(even, mask) | odd << shift, even >> shift | odd & like(odd, mask << width)
+    return view(f"uint{width}", low), view(f"uint{width}", high)
+
+
 def arguments(pointers: dict[str, str], scalars: dict[str, str]) -> dict[str, Any]:
     """Declare the function's arguments by name and type. Pointers come back as buffers of unknown alignment."""
     handles = {name: T.arg(name, T.handle(element)) for name, element in pointers.items()}

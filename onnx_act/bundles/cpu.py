@@ -71,7 +71,7 @@ def build(chosen: list[Entry], target: Target, folder: Path) -> None:
             to_link = "onnx_act.lib" if target.system == "windows" else shared
             cmake += CMAKE_LIBRARY.format(name="shared", kind="SHARED", file=shared, file_to_link=to_link)
     (folder / "onnx_actConfig.cmake").write_text(cmake)
-    recorded = {name: value for name, value in asdict(target).items() if not name.endswith("_shuffle")}
+    recorded = {name: value for name, value in asdict(target).items() if name != "byte_shuffle"}
     manifest.write(folder, recorded, [manifest.describe(entry, standard) for entry in chosen], tools)
 
 

@@ -9,7 +9,7 @@ from tvm.tirx.script import builder as T
 from .. import storage
 from ..dtypes import DTYPES
 from ..formula import Kernel
-from ..lowering import evaluate, sign_test, summand
+from ..lowering import evaluate, sign_test, summand, summand_type
 from ..tir import Expr, cast, lane_count, like, ramp, splat
 from .machine import Machine
 
@@ -25,7 +25,7 @@ class Elements:
         self.table = self._tabulate() if dtype.quantized and "slope" not in formula.tensors else None
         unconverted = self.table is not None or formula.only_selects
         self.lanes = self.target.vector_bytes // (dtype if unconverted else DTYPES[dtype.computing]).size
-        wide_terms = formula.summand is not None and dtype.name != "float16"
+        wide_terms = formula.summand is not None and summand_type(dtype) == "float64"
         self.unroll = self.target.unroll_for(formula.transcendental, self.table is not None or wide_terms)
 
     def result(self, given: Values, lanes: int) -> Expr:

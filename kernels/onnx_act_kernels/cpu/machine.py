@@ -1,17 +1,15 @@
 """Instructions that TIR cannot spell, as LLVM helpers that are inlined into the kernel."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import tvm
 from tvm import tirx
 from tvm.tirx.script import builder as T
 
-from ..targets import Target
-from ..tir import Expr, cast, element_type, join, lane_count, like, pieces, ramp, view
+from ..targets import Target, WordShuffle
+from ..tir import Expr, cast, element_type, interleaved_halves, join, lane_count, like, pieces, ramp, view
 
-LINE, PAGE = 64, 4096
+LINE = 64
 _BARRIER = 'call void asm sideeffect "", "~{memory}"()'
 
 
@@ -45,32 +43,13 @@ class Machine:
         name, pointer = f"stream{lane_count(words)}", tirx.address_of(buffer[index])
         T.evaluate(self._call("void", name, "void", f"ptr %p, {vector} %v", body, pointer, words))
 
-    def direction(self, inputs: list[Any], out: Any, stream: Expr) -> Expr:
-        """−1 if the output lies just after an input within a page, as consecutive allocations do, and else 1.
-
-        Going upwards there, each load would wait for the stores before it, whose addresses end in the same bits.
-        Streaming stores combine well only upwards.
-        """
-        zero, ahead = self.index(0), self.index(self.target.aliasing_bytes)
-        gaps = [self.address(out, zero) - self.address(buffer, zero) - LINE & PAGE - 1 for buffer in inputs]
-        aliases = tirx.any(*(gap < ahead for gap in gaps))
-        return T.Bind(tirx.Select(tirx.all(aliases, stream == 0), self.index(-1), self.index(1)))
-
-    @contextmanager
-    def passes(self, first: Expr, stop: Expr, width: int, direction: Expr) -> Iterator[Expr]:
-        """A loop over the offsets from `first` up to `stop`, or the same ones downwards."""
-        origin = T.Bind(tirx.Select(direction < 0, stop - width, first))
-        with T.serial(like(first, 0), stop - first, step=like(first, width)) as done:
-            yield self._opaque(origin + direction * done)
-            self.barrier()  # also stops LLVM from unrolling further
-
     def prefetch(self, buffer: Any, index: Expr, size: int, direction: Expr) -> None:
         """Ask early for as many bytes as one pass uses. Asking past the end is harmless."""
         self._helpers["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
         body = (
             "%q = getelementptr i8, ptr %p, i32 %d\ncall void @llvm.prefetch.p0(ptr %q, i32 0, i32 3, i32 1)\nret void"
         )
-        for line in range(0, size if self.target.prefetch_bytes else 0, 64):
+        for line in range(0, size if self.target.prefetch_bytes else 0, LINE):
             arguments = tirx.address_of(buffer[index]), cast("int32", direction) * self.target.prefetch_bytes + line
             T.evaluate(self._call("void", "prefetch", "void", "ptr %p, i32 %d", body, *arguments))
 
@@ -84,8 +63,8 @@ class Machine:
     def look_up(self, table: Any, codes: Expr) -> Expr:
         """`table[codes]` for a table of 256 bytes."""
         shuffle = self.target.byte_shuffle
-        if self.target.word_shuffle:
-            return join([self._look_up_words(table, part) for part in pieces(codes, 64)])
+        if isinstance(shuffle, WordShuffle):
+            return join([self._look_up_words(shuffle, table, part) for part in pieces(codes, 64)])
         if shuffle is None:
             return self._gather(table, codes)
         register = self.target.vector_bytes if shuffle.zeroes_by_top_bit else shuffle.table_bytes
@@ -102,27 +81,19 @@ class Machine:
                 found[number] = T.Bind(found[number] | self._intrinsic(shuffle.intrinsic, *tables, index))
         return join(found)
 
-    def _look_up_words(self, table: Any, codes: Expr) -> Expr:
+    def _look_up_words(self, shuffle: WordShuffle, table: Any, codes: Expr) -> Expr:
         """Each code fetches the 16-bit word that holds its byte: even lanes first, then odd ones."""
         quarters = [view("uint16", table[ramp(self.index(at), 64)]) for at in range(0, 256, 64)]
         codes = T.Bind(codes)
         pairs = view("uint16", codes)
 
         def fetch(shift: int) -> Expr:
-            index, name = T.Bind(pairs >> like(pairs, shift)), str(self.target.word_shuffle)
-            lower, upper = (self._intrinsic(name, quarters[at], index, quarters[at + 1]) for at in (0, 2))
+            index = T.Bind(pairs >> like(pairs, shift))
+            lower, upper = (self._intrinsic(shuffle.intrinsic, quarters[at], index, quarters[at + 1]) for at in (0, 2))
             return T.Bind(tirx.Select(tirx.EQ(index & like(index, 64), like(index, 0)), lower, upper))
 
-        even, odd, eight = fetch(1), fetch(9), like(pairs, 8)
-        low = view("uint8", even & like(even, 0xFF) | odd << eight)
-        high = view("uint8", even >> eight | odd & like(odd, 0xFF00))
+        low, high = interleaved_halves(fetch(1), fetch(9))
         return tirx.Select(tirx.EQ(codes & like(codes, 1), like(codes, 0)), low, high)
-
-    def _opaque(self, index: Expr) -> Expr:
-        """The same number, through a variable. TVM's analyser would expand it at every use, for minutes."""
-        variable = T.alloc_buffer((1,), self.index_type, scope="local", layout=None)
-        T.buffer_store(variable, index, [0])
-        return T.Bind(variable[0])
 
     def _gather(self, table: Any, codes: Expr) -> Expr:
         n = lane_count(codes)

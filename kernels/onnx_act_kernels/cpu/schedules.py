@@ -15,6 +15,7 @@ from ..targets import Target
 from ..tir import Expr, arguments, cast, join, like, ramp, splat, when
 from .elements import Elements
 from .machine import Machine
+from .order import direction_for, passes
 from .sweep import Span, Sweep, lane_numbers, short_span
 
 PATTERN = 16
@@ -25,7 +26,7 @@ def schedule(kernel: Kernel, layout: str, target: Target) -> Any:
     machine = Machine(target)
     with IRBuilder() as builder, T.prim_func():
         T.func_attr({"calling_conv": 1, "global_symbol": kernel.symbol(layout)})
-        nest = _Nest(kernel, layout, machine)
+        nest = _Nest(kernel, machine)
         getattr(nest, layout)()
         if target.streams:
             with when(nest.stream != 0):
@@ -34,8 +35,8 @@ def schedule(kernel: Kernel, layout: str, target: Target) -> Any:
 
 
 class _Nest:
-    def __init__(self, kernel: Kernel, layout: str, machine: Machine) -> None:
-        self.kernel, self.layout, self.machine, self.zero = kernel, layout, machine, machine.index(0)
+    def __init__(self, kernel: Kernel, machine: Machine) -> None:
+        self.kernel, self.machine, self.zero = kernel, machine, machine.index(0)
         stored = stored_type(kernel.dtype)
         pointers = {"x": stored, "dy": stored, "slope": kernel.dtype.computing, "out": stored, "mask": "uint32"}
         pointers |= dict.fromkeys(("totals", "carries", "params"), "float64")
@@ -51,7 +52,9 @@ class _Nest:
         self.reduces = kernel.formula.summand is not None
         self.inputs = [buffer for name, buffer in self.tensors.items() if name in kernel.formula.tensors]
         # The order of a sum must not depend on addresses.
-        self.direction = machine.index(1) if self.reduces else machine.direction(self.inputs, self.out, self.stream)
+        self.direction = (
+            machine.index(1) if self.reduces else direction_for(machine, self.inputs, self.out, self.stream)
+        )
 
     def flat(self) -> None:
         self._row(self.zero, None)
@@ -64,8 +67,9 @@ class _Nest:
             if not self.reduces:
                 self._row(base, lambda span: splat(slope, span.lanes))
                 return
-            index = ramp(self.zero, lanes)  # one pass's float16 terms are folded in float32, which costs 1.2e-7
+            index = ramp(self.zero, lanes)
             row = Sums(self._zeros(lanes), None if self.sums.carries is None else self._zeros(lanes))
+            # One pass's float16 terms are folded in float32, at a relative error of 1.2e-7.
             self._row(base, lambda span: splat(slope, span.lanes), lambda _, terms: row.add(index, fold(terms, lanes)))
             carry = None if row.carries is None else fold(T.Bind(row.carries[index]))
             self.sums.add(channel, fold(T.Bind(row.totals[index])), carry)
@@ -76,7 +80,8 @@ class _Nest:
             self.sums.add(ramp(span.offset, span.lanes), terms)
 
         with self._each(self.outer) as outer:
-            self._row(T.Bind(outer * self.outer_stride), lambda span: self.slope[span.indices(self.zero)], accumulate)
+            base = T.Bind(outer * self.outer_stride)
+            self._row(base, lambda span: self.slope[span.indices(self.zero)], accumulate, in_order=True)
 
     def blocked(self) -> None:
         with self._each(self.outer) as outer, self._each(self.channels) as channel:
@@ -103,8 +108,8 @@ class _Nest:
 
         words = T.Bind(tirx.truncdiv(self.inner, MASK_BITS))
         source = self.tensors["dy" if test else "x"]
-        direction = self.machine.direction([source], self.out, self.stream)
-        with self.machine.passes(self.zero, words, 1, direction) as word:
+        direction = direction_for(self.machine, [source], self.out, self.stream)
+        with passes(self.machine, self.zero, words, 1, direction) as word:
             if self.machine.target.always_prefetches:
                 self.machine.prefetch(source, word * MASK_BITS, MASK_BITS * self.kernel.dtype.size, direction)
             group(Span(word * MASK_BITS, MASK_BITS), word)
@@ -113,7 +118,7 @@ class _Nest:
             group(short_span(words * MASK_BITS, rest, MASK_BITS), words)
 
     def _each(self, count: Expr) -> Any:
-        return self.machine.passes(self.zero, count, 1, self.direction)
+        return passes(self.machine, self.zero, count, 1, self.direction)
 
     def _row(
         self,
@@ -121,6 +126,7 @@ class _Nest:
         slope: Callable[[Span], Expr] | None,
         accumulate: Callable[[Span, Expr], None] | None = None,
         period: int | None = None,
+        in_order: bool = False,
     ) -> None:
         elements, size = self.elements, self.kernel.dtype.size
 
@@ -129,7 +135,7 @@ class _Nest:
             if slope:
                 inputs["slope"] = T.Bind(slope(span))
             if self.reduces and accumulate:
-                accumulate(span, elements.summand(inputs, span.lanes, span.fresh, in_order=self.layout == "packed"))
+                accumulate(span, elements.summand(inputs, span.lanes, span.fresh, in_order))
             return elements.result(inputs, span.lanes)
 
         lanes = period or elements.lanes

@@ -8,6 +8,7 @@ from tvm.tirx.script import builder as T
 
 from ..tir import Expr, cast, like, pick, ramp, splat, when
 from .machine import Machine
+from .order import passes
 
 ALIGN_FROM_VECTORS = 16
 
@@ -113,7 +114,7 @@ class Sweep(NamedTuple):
         middle = T.Bind(start + (end - start & -wide))
         loops = (start, middle, wide, self.direction), (middle, end, lanes, like(base, 1))
         for first, stop, width, direction in loops[: 1 + (wide > lanes)]:
-            with self.machine.passes(first, stop, width, direction) as offset:
+            with passes(self.machine, first, stop, width, direction) as offset:
                 span = Span(offset, width)
                 if target.always_prefetches:
                     prefetch(span)
