@@ -49,11 +49,8 @@ def formula(entry: Entry) -> Formula:
     return Formula(tuple(steps), entry.inputs, params, entry.outputs[0], summand)
 
 
-def kernel(entry: Entry, masks: bool = False) -> Kernel:
-    """With `masks`, also the layout that saves one bit for the backward pass, where one bit is enough."""
+def kernel(entry: Entry) -> Kernel:
     layouts: tuple[str, ...] = ("flat",)
     if entry.activation.has_slope:
         layouts = ("planar", "packed") + ("blocked",) * (entry.dtype == "float32" and not entry.backward)
-    elif masks and not entry.quantized and formula(entry._replace(direction="backward")).positive_test:
-        layouts += ("masked",)
     return Kernel(entry.name, formula(entry), DTYPES[entry.dtype], layouts)

@@ -67,7 +67,7 @@ def _build(folder: Path) -> None:
     target = targets.host()
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        objects = toolchain.compile_kernels([formulas.kernel(entry, masks=True) for entry in entries()], target, work)
+        objects = toolchain.compile_kernels([formulas.kernel(entry) for entry in entries()], target, work)
         inputs: list[str | Path] = [toolchain.GLUE / "python.c", *objects]
         toolchain.link_shared(target, folder / target.shared_name("onnx_act_python"), inputs, work)
         library.link(entries(), target, objects, work, folder)

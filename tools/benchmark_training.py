@@ -14,7 +14,7 @@ from onnx_act.cli.output import table
 from onnx_act.progress import track
 from onnx_act.torch import convert
 
-LAYERS = (nn.ReLU(), nn.LeakyReLU(0.1), networks.prelu(64), nn.ELU(), nn.SELU())
+LAYERS = (networks.prelu(64), nn.ELU(), nn.SELU())
 LARGE, SMALL = (4, 64, 56, 56), (1, 64, 4, 4)
 
 

@@ -42,14 +42,6 @@ class Formula:
         )
 
     @property
-    def positive_test(self) -> str | None:
-        """The step `x > 0`, if that one bit is all that the formula needs of x."""
-        readers = [step for step in self.steps if "x" in step.inputs]
-        if len(readers) == 1 and readers[0].op == "Greater" and self.is_sign_test(readers[0]):
-            return readers[0].output
-        return None
-
-    @property
     def transcendental(self) -> bool:
         return any(step.op in ("Exp", "Expm1") for step in self.steps)
 

@@ -1,84 +1,68 @@
-"""The activations as differentiable functions, with the arguments of `torch.nn.functional`."""
+"""The activations as differentiable functions, with the arguments of `torch.nn.functional`.
 
-from typing import Any
+TorchScript cannot compile our kernels' path, and skips whatever follows a return under `is_scripting()`.
+"""
 
 import torch
-from torch.autograd import forward_ad
+from torch import Tensor
+from torch.nn import functional
 
 from onnx_act_kernels.errors import InputError
 
-from ..catalogue import ACTIVATIONS, SELU_ALPHA, SELU_GAMMA
-from . import kernels, operators, stock
-from .autograd import is_plain, saving_input, saving_signs
+from ..catalogue import SELU_ALPHA, SELU_GAMMA
+from . import eligibility, kernels, operators, stock
+from .autograd import saving_input
 
-Tensor = Any
-
-
-def relu(input: Tensor, inplace: bool = False) -> Tensor:
-    return apply("relu", input, None, (), inplace)
+# PyTorch's ReLU and LeakyReLU already run as fast as a copy, so a kernel behind Python's autograd gains nothing.
+relu = functional.relu
 
 
 def leaky_relu(input: Tensor, negative_slope: float = 0.1, inplace: bool = False) -> Tensor:
     """The default slope is this package's 0.1, and not PyTorch's 0.01."""
-    return apply("leaky_relu", input, None, (negative_slope,), inplace)
+    if inplace and negative_slope < 0:  # PyTorch's takes its gradient from the output, which has lost the sign
+        return input.copy_(functional.leaky_relu(input.clone(), negative_slope))
+    return functional.leaky_relu(input, negative_slope, inplace)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`weight` holds one slope, or one for each channel on axis 1."""
-    return apply("prelu", input, weight, (), False)
+    if torch.jit.is_scripting():
+        return functional.prelu(input, weight)
+    return apply("prelu", input, weight, params=(), in_place=False)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    return apply("elu", input, None, (alpha,), inplace)
+    if torch.jit.is_scripting():
+        return functional.elu(input, alpha, inplace)
+    return apply("elu", input, weight=None, params=(alpha,), in_place=inplace)
 
 
-def selu(input: Tensor, inplace: bool = False, *, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA) -> Tensor:
-    return apply("selu", input, None, (alpha, gamma), inplace)
+def selu(input: Tensor, inplace: bool = False, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA) -> Tensor:
+    if torch.jit.is_scripting():
+        return stock.selu(input, alpha, gamma, inplace)
+    return apply("selu", input, weight=None, params=(alpha, gamma), in_place=inplace)
 
 
 def apply(name: str, x: Tensor, weight: Tensor | None, params: tuple[float, ...], in_place: bool) -> Tensor:
     """Any activation of the catalogue, by name."""
     compiling = torch.compiler.is_compiling()
-    if not _suits_kernels(x, compiling) or (weight is not None and not _suits_kernels(weight, compiling)):
-        y = stock.apply(name, x.clone() if in_place else x, weight, params)
-        return x.copy_(y) if in_place and not _is_exporting() else y
+    if compiling:
+        served = eligibility.suits_registered_operators(x, weight)
+    else:
+        served = eligibility.suits_kernels(x, weight) and (not in_place or eligibility.can_overwrite(x))
+    if not served:
+        return stock.apply(name, x, weight, params, in_place)
     if weight is not None:
         x = _prepared_for_prelu(x, weight)
         weight = weight.reshape(()) if not x.ndim else weight
     if compiling:
         y = operators.forward(x.clone() if in_place else x, weight, name, params)
         return x.copy_(y) if in_place else y
-
-    if not (torch.is_grad_enabled() and (x.requires_grad or (weight is not None and weight.requires_grad))):
-        if in_place:
-            torch.autograd.graph.increment_version(x)
-        return kernels.run(name, x, None, weight, params, in_place)
-    if in_place and (x if x._base is None else x._base).is_leaf:  # autograd would object only after x is overwritten
-        raise RuntimeError("a leaf tensor that requires grad, or a view of one, is being used in an in-place operation")
-    signs_suffice = weight is None and not ACTIVATIONS[name].exponential
-    if signs_suffice and (kernels.is_dense_on_cpu(x) or not params or (in_place and params[0] >= 0)):
-        return saving_signs(x, name, params, in_place)
-    return saving_input(x, weight, x.clone() if in_place else None, name, params)
-
-
-def _is_exporting() -> bool:
-    return bool(torch.compiler.is_exporting() or torch.jit.is_tracing())
-
-
-def _suits_kernels(x: Tensor, compiling: bool) -> bool:
-    """Otherwise PyTorch's own operators take over: in an export, under `torch.func`, on other devices and types."""
-    if compiling:
-        usable = not torch.compiler.is_exporting()
-    else:
-        transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-        usable = is_plain(x) and not transformed and not torch._C._is_tracing()
-    return (
-        usable
-        and x.dtype in kernels.DTYPES
-        and (x.is_cpu or x.is_cuda)
-        and x.layout == torch.strided
-        and not x.is_nested
-    )
+    if torch.is_grad_enabled() and (x.requires_grad or (weight is not None and weight.requires_grad)):
+        return saving_input(x, weight, name, params, in_place)
+    if in_place:
+        torch.autograd.graph.increment_version(x)
+    return kernels.run(name, x, None, weight, params, in_place)
 
 
 def _prepared_for_prelu(x: Tensor, weight: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ def _kernel(name: str, backward: bool, dtype: Any) -> Callable[..., bool]:
     return native.kernel(ENTRIES[name, backward, dtype])
 
 
-def is_dense_on_cpu(x: Tensor) -> bool:
+def _is_dense_on_cpu(x: Tensor) -> bool:
     return x.is_cpu and (x.is_contiguous() or x.is_contiguous(memory_format=channels_last))
 
 
@@ -34,7 +34,7 @@ def run(
 ) -> Any:
     """The result has the strides of `torch.empty_like(x)`."""
     out, backward, n = x if in_place else empty_like(x), dy is not None, x.numel()
-    if is_dense_on_cpu(x) and n and (dy is None or dy.stride() == x.stride()):
+    if _is_dense_on_cpu(x) and n and (dy is None or (dy.stride() == x.stride() and dy.shape == x.shape)):
         kernel, source = _kernel(name, backward, x.dtype), None if dy is None else dy.data_ptr()
         if weight is None:
             kernel(x.data_ptr(), source, None, out.data_ptr(), None, 1, 1, n, get_num_threads(), OPENMP, *params)
@@ -53,23 +53,3 @@ def run(
             return (out, dweight) if backward else out
     axis = 1 if weight is not None and x.ndim > 1 else None
     return layouts.run(TORCH, ENTRIES[name, backward, x.dtype], x, dy, out, tuple(params), weight, axis)
-
-
-def forward_masked(name: str, x: Tensor, params: Sequence[float], in_place: bool) -> tuple[Tensor, Tensor]:
-    """y, and one bit per element in the order of x's memory."""
-    n = x.numel()
-    y, mask = x if in_place else empty_like(x), x.new_empty((n + 31) // 32, dtype=torch.int32)
-    _kernel(name, False, x.dtype)(
-        x.data_ptr(), None, None, y.data_ptr(), mask.data_ptr(), 1, 1, n, get_num_threads(), OPENMP, *params
-    )
-    return y, mask
-
-
-def backward_masked(name: str, dy: Tensor, mask: Tensor, strides: tuple[int, ...], params: Sequence[float]) -> Tensor:
-    if dy.stride() == strides:
-        dx = empty_like(dy)
-    else:
-        dx = dy = dy.new_empty_strided(dy.shape, strides).copy_(dy)
-    arrays = None, dy.data_ptr(), None, dx.data_ptr(), mask.data_ptr()
-    _kernel(name, True, dy.dtype)(*arrays, 1, 1, dy.numel(), get_num_threads(), OPENMP, *params)
-    return dx

@@ -1,19 +1,15 @@
-"""The activations as layers. Each is a subclass of PyTorch's, with the same settings and `state_dict`."""
+"""The activations as layers. Each is PyTorch's or a subclass of it, with the same settings and `state_dict`."""
 
+import sys
 from typing import Any, TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..catalogue import INITIAL_SLOPE, SELU_ALPHA, SELU_GAMMA
 from . import functional
 
-Tensor = Any
 Module = TypeVar("Module", bound=nn.Module)
-
-
-class ReLU(nn.ReLU):
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.relu(input, self.inplace)
+ReLU = nn.ReLU
 
 
 class LeakyReLU(nn.LeakyReLU):
@@ -44,6 +40,7 @@ class ELU(nn.ELU):
 
 
 class SELU(nn.SELU):
+    __constants__ = ("inplace", "alpha", "gamma")
     alpha, gamma = SELU_ALPHA, SELU_GAMMA  # for converted layers, which had no such settings
 
     def __init__(self, inplace: bool = False, *, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA) -> None:
@@ -54,16 +51,28 @@ class SELU(nn.SELU):
         return functional.selu(input, self.inplace, alpha=self.alpha, gamma=self.gamma)
 
 
-_OURS = {layer.__base__: layer for layer in (ReLU, LeakyReLU, PReLU, ELU, SELU)}
+_FASTER = {nn.PReLU: PReLU, nn.ELU: ELU, nn.SELU: SELU}
 
 
 def convert(model: Module) -> Module:
-    """Put the model's activation layers on our kernels, in place, and return it.
+    """Put the model's PReLU, ELU and SELU layers on our kernels, in place, and return it.
 
     Each layer stays the same object, so its parameters, hooks and place in an optimiser are kept.
-    Subclasses of PyTorch's layers are left alone.
+    ReLU and LeakyReLU would gain nothing, and are left alone, as are subclasses of PyTorch's layers.
     """
     for module in model.modules():
-        if type(module) in _OURS:
-            module.__class__ = _OURS[type(module)]
+        if type(module) in _FASTER:
+            module.__class__ = _FASTER[type(module)]
     return model
+
+
+def _register_for_quantization() -> None:
+    """Eager quantisation looks a layer up by its exact class, so each of ours needs the row of its base class."""
+    mappings = sys.modules.get("torch.ao.quantization.quantization_mappings")  # `import torch` loads it, if it exists
+    table = getattr(mappings, "DEFAULT_STATIC_QUANT_MODULE_MAPPINGS", {})
+    for layer in (LeakyReLU, *_FASTER.values()):
+        if layer.__base__ in table:
+            table[layer] = table[layer.__base__]
+
+
+_register_for_quantization()

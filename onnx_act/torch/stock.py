@@ -1,41 +1,53 @@
-"""The same activations in PyTorch's own operators: for export, for higher derivatives and for other devices."""
+"""The same activations in PyTorch's own operators, for every call that our kernels do not serve."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional
 
 from ..catalogue import SELU_ALPHA, SELU_GAMMA
 
-Tensor = Any
+
+def selu(
+    x: Tensor,
+    alpha: float,
+    gamma: float,
+    inplace: bool = False,
+    usual: tuple[float, float] = (SELU_ALPHA, SELU_GAMMA),  # an argument, since TorchScript cannot read globals
+) -> Tensor:
+    if alpha == usual[0] and gamma == usual[1]:
+        return functional.selu(x, inplace)
+    if inplace:
+        return x.copy_(functional.elu(x.clone(), alpha) * gamma)
+    return functional.elu(x, alpha) * gamma
 
 
-def _selu(x: Tensor, alpha: float, gamma: float) -> Tensor:
-    return functional.selu(x) if (alpha, gamma) == (SELU_ALPHA, SELU_GAMMA) else functional.elu(x, alpha) * gamma
-
-
-def _prelu(x: Tensor, weight: Tensor) -> Tensor:
-    return functional.prelu(x, weight.to(x.dtype))
-
-
-_ADAPTED: dict[str, Callable[..., Tensor]] = {"selu": _selu, "prelu": _prelu}
-
-
-def apply(name: str, x: Tensor, weight: Tensor | None, params: Sequence[float]) -> Tensor:
-    function = _ADAPTED.get(name) or getattr(functional, name)
-    return function(x, *params) if weight is None else function(x, weight)
+def apply(name: str, x: Tensor, weight: Tensor | None, params: Sequence[float], in_place: bool) -> Tensor:
+    if weight is None:
+        function: Callable[..., Tensor] = selu if name == "selu" else getattr(functional, name)
+        return function(x, *params, inplace=in_place)
+    # Our kernels take a float32 weight beside a 16-bit x. Under `torch.fx`, x is no tensor and its type is unknown.
+    if isinstance(x, Tensor) and x.is_floating_point() and weight.dtype != x.dtype:
+        weight = weight.to(x.dtype)
+    return getattr(functional, name)(x, weight)
 
 
 def gradients(
     name: str, dy: Tensor, x: Tensor, weight: Tensor | None, params: Sequence[float]
-) -> tuple[Tensor, Tensor]:
-    """dx and dweight as a graph that autograd can differentiate again."""
-    inputs = [
-        tensor if tensor.requires_grad else tensor.detach().requires_grad_()
-        for tensor in (x, weight)
-        if tensor is not None
-    ]
-    y = apply(name, inputs[0], inputs[1] if weight is not None else None, params)
-    found = torch.autograd.grad(y, inputs, dy, create_graph=True)
-    return found[0], None if weight is None else found[1]
+) -> tuple[Tensor, Tensor | None]:
+    """dx and dweight. Where gradients are enabled, autograd can differentiate them again."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        x = _differentiable(x)
+        if weight is None:
+            y = apply(name, x, None, params, in_place=False)
+            return torch.autograd.grad(y, x, dy, create_graph=create_graph)[0], None
+        weight = _differentiable(weight)
+        y = apply(name, x, weight, params, in_place=False)
+        return torch.autograd.grad(y, (x, weight), dy, create_graph=create_graph)
+
+
+def _differentiable(tensor: Tensor) -> Tensor:
+    """A view, so that the hooks on the tensor itself do not see this inner backward pass."""
+    return tensor.view_as(tensor) if tensor.requires_grad else tensor.detach().requires_grad_()

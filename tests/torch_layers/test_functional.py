@@ -93,29 +93,17 @@ def test_in_place_elu_keeps_the_gradient_where_its_output_has_saturated():
 def test_in_place_on_a_leaf_is_refused_before_it_is_overwritten():
     x = torch.tensor([-1.0], requires_grad=True)
     with pytest.raises(RuntimeError, match="leaf"):
-        ours.relu(x, inplace=True)
+        ours.elu(x, inplace=True)
     assert x.item() == -1
 
 
-@pytest.mark.parametrize("overwrite", [lambda t: ours.relu(t, inplace=True), lambda t: oa.relu(t, out=t)])
+@pytest.mark.parametrize("overwrite", [lambda t: ours.elu(t, inplace=True), lambda t: oa.relu(t, out=t)])
 def test_overwriting_a_saved_tensor_is_noticed(overwrite):
     saved = torch.randn(4, requires_grad=True).exp()
     with torch.no_grad():
         overwrite(saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         saved.sum().backward()
-
-
-@pytest.mark.parametrize("length", [0, 1, 31, 32, 33, 95, 300_001])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.float16, torch.bfloat16])
-def test_one_bit_per_element_is_saved(length, dtype):
-    x, saved = torch.randn(length, dtype=dtype, requires_grad=True), []
-    with torch.autograd.graph.saved_tensors_hooks(
-        lambda tensor: saved.append(tensor.nbytes) or tensor, lambda tensor: tensor
-    ):
-        actual = results(ours.leaky_relu, (x, 0.25))
-    assert saved == [(length + 31) // 32 * 4]
-    torch.testing.assert_close(actual, results(F.leaky_relu, (x, 0.25)), rtol=0, atol=0)
 
 
 @each_call
@@ -178,3 +166,9 @@ def test_results_do_not_depend_on_pytorchs_thread_count():
         runs.append(results(ours.prelu, arguments, arguments[0].detach()))
     torch.set_num_threads(before)
     torch.testing.assert_close(runs[1:], [runs[0]] * 2, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", ["relu", "leaky_relu"])
+def test_layers_that_would_gain_nothing_are_pytorchs_own(name):
+    y = getattr(ours, name)(torch.ones(3, requires_grad=True))
+    assert y.grad_fn.name() == getattr(F, name)(torch.ones(3, requires_grad=True)).grad_fn.name()

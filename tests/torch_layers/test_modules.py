@@ -34,7 +34,7 @@ def test_a_converted_network_follows_the_originals_loss_with_its_existing_optimi
     original, converted = network(), network()
     optimisers = [torch.optim.SGD(model.parameters(), 0.05, momentum=0.9) for model in (original, converted)]
     assert layers.convert(converted) is converted
-    assert [type(block[1]).__module__ for block in converted[:5]] == ["onnx_act.torch.modules"] * 5
+    assert [type(block[1]) for block in converted[:5]] == [layers.PReLU, nn.ReLU, nn.LeakyReLU, layers.ELU, layers.SELU]
     expected, actual = train(original, optimisers[0]), train(converted, optimisers[1])
     assert actual == pytest.approx(expected, rel=1e-4)
     assert actual[-1] < 0.95 * actual[0]

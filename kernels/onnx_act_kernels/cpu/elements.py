@@ -38,7 +38,7 @@ class Elements:
         flushes = self.target.flushes_subnormals and self.dtype.name in ("float32", "bfloat16")
         narrow = self.formula.only_selects if flushes else self.dtype.size == 2
         if narrow and last and last.op == "Where" and {"x", "dy"} & set(last.inputs):
-            tests = self._sign_tests(given["x"]) if "x" in given else given
+            tests = self._sign_tests(given["x"])
             if last.inputs[0] in tests:
                 return tirx.Select(
                     tests[last.inputs[0]], *(self._stored(name, given, lanes) for name in last.inputs[1:])

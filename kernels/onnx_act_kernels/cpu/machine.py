@@ -56,10 +56,6 @@ class Machine:
     def end_streaming(self) -> None:
         T.evaluate(tirx.call_llvm_intrin("void", "llvm.x86.sse.sfence"))
 
-    def pack_bits(self, flags: Expr) -> Expr:
-        body = "%w = bitcast <32 x i1> %f to i32\nret i32 %w"
-        return self._call("uint32", "pack_bits", "i32", "<32 x i1> %f", body, flags)
-
     def look_up(self, table: Any, codes: Expr) -> Expr:
         """`table[codes]` for a table of 256 bytes."""
         shuffle = self.target.byte_shuffle

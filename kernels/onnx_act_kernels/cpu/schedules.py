@@ -8,18 +8,16 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.tirx.script import builder as T
 
 from ..formula import Kernel
-from ..lowering import sign_test
 from ..storage import stored_type
 from ..summation import Sums, fold
 from ..targets import Target
-from ..tir import Expr, arguments, cast, join, like, ramp, splat, when
+from ..tir import Expr, arguments, join, ramp, splat, when
 from .elements import Elements
 from .machine import Machine
 from .order import direction_for, passes
-from .sweep import Span, Sweep, lane_numbers, short_span
+from .sweep import Span, Sweep
 
 PATTERN = 16
-MASK_BITS = 32
 
 
 def schedule(kernel: Kernel, layout: str, target: Target) -> Any:
@@ -38,12 +36,12 @@ class _Nest:
     def __init__(self, kernel: Kernel, machine: Machine) -> None:
         self.kernel, self.machine, self.zero = kernel, machine, machine.index(0)
         stored = stored_type(kernel.dtype)
-        pointers = {"x": stored, "dy": stored, "slope": kernel.dtype.computing, "out": stored, "mask": "uint32"}
+        pointers = {"x": stored, "dy": stored, "slope": kernel.dtype.computing, "out": stored}
         pointers |= dict.fromkeys(("totals", "carries", "params"), "float64")
         sizes = ("outer", "channels", "inner", "outer_stride", "channel_stride", "stream")
         given = arguments(pointers, dict.fromkeys(sizes, machine.index_type))
         self.tensors = {name: given[name] for name in ("x", "dy")}
-        self.slope, self.out, self.mask = given["slope"], given["out"], given["mask"]
+        self.slope, self.out = given["slope"], given["out"]
         self.sums = Sums(given["totals"], given["carries"] if kernel.dtype.size == 8 else None)
         self.outer, self.channels, self.inner, self.outer_stride, self.channel_stride, self.stream = map(
             given.get, sizes
@@ -88,34 +86,6 @@ class _Nest:
             pattern = T.Bind(self.slope[ramp(channel * PATTERN, PATTERN)])
             base = T.Bind(outer * self.outer_stride + channel * self.channel_stride)
             self._row(base, lambda span: join([pattern] * (span.lanes // PATTERN)), period=PATTERN)
-
-    def masked(self) -> None:
-        """Forward also writes one bit per element for x > 0. Backward reads those bits in place of x."""
-        test = self.kernel.formula.positive_test if "dy" in self.kernel.formula.tensors else None
-
-        def group(span: Span, word: Expr) -> None:
-            inputs = self._load(self.zero, span, ("dy",) if test else ("x",))
-            if test:
-                flags = splat(self.mask[word], MASK_BITS)
-                inputs[test] = tirx.NE(
-                    flags & like(flags, 1) << cast("uint32", lane_numbers(MASK_BITS)), like(flags, 0)
-                )
-            else:
-                T.buffer_store(
-                    self.mask, self.machine.pack_bits(sign_test("Greater", inputs["x"], self.kernel.dtype)), [word]
-                )
-            span.store(self.out, self.zero, self.elements.result(inputs, MASK_BITS))
-
-        words = T.Bind(tirx.truncdiv(self.inner, MASK_BITS))
-        source = self.tensors["dy" if test else "x"]
-        direction = direction_for(self.machine, [source], self.out, self.stream)
-        with passes(self.machine, self.zero, words, 1, direction) as word:
-            if self.machine.target.always_prefetches:
-                self.machine.prefetch(source, word * MASK_BITS, MASK_BITS * self.kernel.dtype.size, direction)
-            group(Span(word * MASK_BITS, MASK_BITS), word)
-        rest = T.Bind(self.inner - words * MASK_BITS)
-        with when(rest > 0):
-            group(short_span(words * MASK_BITS, rest, MASK_BITS), words)
 
     def _each(self, count: Expr) -> Any:
         return passes(self.machine, self.zero, count, 1, self.direction)

@@ -11,13 +11,12 @@
 #define OA_PUBLIC __attribute__((visibility("default")))
 #endif
 
-typedef void oa_loop(const void *x, const void *dy, const void *slope, void *out, void *mask, double *totals,
+typedef void oa_loop(const void *x, const void *dy, const void *slope, void *out, double *totals,
                      double *carries, const double *params, size_t outer, size_t channels, size_t inner,
                      size_t outer_stride, size_t channel_stride, size_t stream);
 
 typedef struct {
     oa_loop *flat;    /* x[inner] */
-    oa_loop *masked;  /* the same, with one bit per element for x > 0: written forward, read backward */
     oa_loop *planar;  /* x[outer][channels][inner], slope[channels] */
     oa_loop *packed;  /* x[outer][inner], slope[inner]; the sums need OA_PAD spare entries */
     oa_loop *blocked; /* x[outer][channels][inner], slope[channels][OA_PATTERN] repeating along inner */
@@ -32,7 +31,7 @@ enum { OA_MAX_PARAMS = 8, OA_PATTERN = 16, OA_PAD = 16, OA_TILE = 512, OA_SHORT_
 typedef struct {
     const oa_kernel *kernel;
     const char *x, *dy, *slope;
-    char *out, *mask;
+    char *out;
     size_t size[3], stride[3];
     int blocked, stream;
     const double *params;
@@ -43,11 +42,11 @@ static inline size_t oa_min(size_t a, size_t b) { return a < b ? a : b; }
 static inline oa_job oa_make_job(const oa_kernel *kernel, const void *x, const void *dy, const void *slope, void *out,
                                  size_t outer, size_t channels, size_t inner, const double *params) {
     int stream = outer * channels * inner * kernel->item_size >= OA_STREAM_BYTES && out != x && out != dy;
-    return (oa_job){kernel, x, dy, slope, out, NULL, {outer, channels, inner}, {channels * inner, inner, 1},
+    return (oa_job){kernel, x, dy, slope, out, {outer, channels, inner}, {channels * inner, inner, 1},
                     0, stream, params};
 }
 
-/* `count` indices of one axis. With a mask, `first` is a multiple of 32. */
+/* `count` indices of one axis. */
 static inline oa_job oa_slice(const oa_job *job, int axis, size_t first, size_t count) {
     oa_job part = *job;
     size_t bytes = first * job->stride[axis] * job->kernel->item_size;
@@ -55,14 +54,13 @@ static inline oa_job oa_slice(const oa_job *job, int axis, size_t first, size_t 
     part.out += bytes;
     if (part.x) part.x += bytes;
     if (part.dy) part.dy += bytes;
-    if (part.mask) part.mask += first / 8;
     if (axis == OA_CHANNELS) part.slope += first * job->kernel->slope_size * (job->blocked ? OA_PATTERN : 1);
     return part;
 }
 
 static inline void oa_call(oa_loop *loop, const oa_job *job, double *totals, double *carries) {
     if (job->size[OA_OUTER] && job->size[OA_INNER])
-        loop(job->x, job->dy, job->slope, job->out, job->mask, totals, carries, job->params, job->size[OA_OUTER],
+        loop(job->x, job->dy, job->slope, job->out, totals, carries, job->params, job->size[OA_OUTER],
              job->size[OA_CHANNELS], job->size[OA_INNER], job->stride[OA_OUTER], job->stride[OA_CHANNELS], job->stream);
 }
 

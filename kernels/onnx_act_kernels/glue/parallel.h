@@ -38,7 +38,6 @@ static void oa_run_task(void *data, size_t number) {
         double *totals = split->sums + (split->axis == OA_CHANNELS ? first : number * part.size[OA_CHANNELS]);
         oa_run_sloped(&part, totals, totals + split->slots);
     } else if (part.slope) oa_run_sloped(&part, NULL, NULL);
-    else if (part.mask) oa_call(part.kernel->masked, &part, NULL, NULL);
     else oa_run_flat(&part);
 }
 

@@ -22,7 +22,7 @@ static struct python {
     size_t header_size; /* of every object; its type comes last */
 } py;
 
-enum { X, DY, SLOPE, OUT, EXTRA, ARRAYS, OUTER = ARRAYS, CHANNELS, INNER, THREADS, OPENMP, PARAMS };
+enum { X, DY, SLOPE, OUT, DSLOPE, ARRAYS, OUTER = ARRAYS, CHANNELS, INNER, THREADS, OPENMP, PARAMS };
 enum { PY_FASTCALL = 0x80, CONTIGUOUS_AND_ALIGNED = 0x101, WRITABLE = 0x400 };
 enum { KEEP_LOCK_BELOW = 16384, POOL_GRAIN = 1 << 18, OPENMP_GRAIN = 1 << 17 };
 
@@ -56,7 +56,7 @@ static int find_data(void **arguments, const oa_kernel *kernel, size_t n, size_t
     return !at[SLOPE] || !overlap(at[SLOPE], channels * kernel->slope_size, at[OUT], bytes);
 }
 
-/* run(x, dy, slope, out, dslope or mask, outer, channels, inner, threads, GOMP_parallel or 0, *params) -> bool
+/* run(x, dy, slope, out, dslope, outer, channels, inner, threads, GOMP_parallel or 0, *params) -> bool
  * The arrays, where not None, are all NumPy arrays or all addresses. False means that nothing was done. */
 static void *run(void *self, void **arguments, ptrdiff_t count) {
     const oa_kernel *kernel = py.as_pointer(self);
@@ -74,11 +74,10 @@ static void *run(void *self, void **arguments, ptrdiff_t count) {
 
     oa_job job = oa_make_job(kernel, at[X], at[DY], at[SLOPE], at[OUT], numbers[OUTER], numbers[CHANNELS],
                              numbers[INNER], params);
-    if (!kernel->reduces) job.mask = at[EXTRA];
     oa_threads threads = {oa_run_on_pool, NULL, numbers[THREADS], POOL_GRAIN};
     if (numbers[OPENMP]) threads = (oa_threads){oa_run_on_openmp, (void *)numbers[OPENMP], threads.count, OPENMP_GRAIN};
     void *state = size < KEEP_LOCK_BELOW ? NULL : py.release_lock();
-    int failed = oa_run(&job, at[EXTRA], &threads);
+    int failed = oa_run(&job, at[DSLOPE], &threads);
     if (state) py.take_lock(state);
     return failed ? py.no_memory() : py.as_bool(1);
 }
