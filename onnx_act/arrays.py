@@ -1,12 +1,12 @@
 """NumPy arrays on the host kernels."""
 
 import operator
-import os
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from onnx_act_kernels import processors
 from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError, InputTypeError
 
@@ -15,7 +15,7 @@ from .catalogue import Entry
 from .layouts import Array, Library
 
 MAX_THREADS = 256
-threads = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_THREADS)
+threads = min(processors.usable(), MAX_THREADS)
 
 
 def set_num_threads(count: int) -> None:
@@ -27,7 +27,7 @@ def set_num_threads(count: int) -> None:
 
 
 def get_num_threads() -> int:
-    """At first, the number of processors that this process may use."""
+    """At first, the number of processors that this process may use, within its CPU quota."""
     return threads
 
 

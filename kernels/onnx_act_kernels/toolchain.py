@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from . import cache, worker
+from . import cache, processors, worker
 from .errors import MissingToolError
 from .formula import Kernel
 from .targets import Target
@@ -33,6 +33,8 @@ def cc(target: Target, *arguments: str | Path, cwd: Path, libc: str = "gnu") -> 
     abi = {"linux": libc + "eabihf" * (target.arch == "arm"), "windows": "gnu"}.get(target.system, "none")
     system, abi = ("wasi", "musl") if target.system == "wasm" else (target.system, abi)
     glibc = {"riscv64": ".2.27"}.get(target.arch, ".2.17") if (system, libc) == ("linux", "gnu") else ""
+    if system == "macos":
+        system = "macos.11.0"  # as in `Target.triple`; zig's own default is a recent release
     triple = f"{target.arch}-{system}-{abi}{glibc}"
     baseline = {"arm": ["-mcpu=generic+v7a+vfp3d16"], "riscv64": ["-mcpu=generic_rv64+m+a+f+d+c"]}.get(target.arch, [])
     zig("cc", "-target", triple, *baseline, *C_FLAGS, "-I", GLUE, "-I", ".", *arguments, cwd=cwd)
@@ -48,7 +50,7 @@ def compile_freestanding(target: Target, stems: list[str], cwd: Path) -> None:
         "-fno-unwind-tables",
         "-fno-asynchronous-unwind-tables",
     )
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(processors.usable()) as pool:
         list(pool.map(lambda stem: cc(target, *flags, f"{stem}.c", "-o", f"{stem}.o", cwd=cwd), stems))
 
 
@@ -68,7 +70,7 @@ def link_shared(target: Target, output: Path, inputs: Sequence[str | Path], cwd:
 
 def compile_kernels(kernels: list[Kernel], target: Target, folder: Path) -> list[str]:
     """Write the kernels' objects and `kernels.h`, which describes them to the glue. Returns the objects' names."""
-    processes = min(os.cpu_count() or 1, 4, 1 + len(kernels) // 8)
+    processes = min(processors.usable(), 4, 1 + len(kernels) // 8)
     worker.call("cpu.codegen", "write_objects", [(kernels[n::processes], target, folder) for n in range(processes)])
     lines = ['#include "kernel.h"']
     for kernel in kernels:

@@ -1,6 +1,5 @@
 """From a target's name and options to a bundle on disk."""
 
-import json
 import os
 import re
 import tempfile
@@ -16,7 +15,7 @@ from onnx_act_kernels.targets import TARGETS, Target
 from ..catalogue import ACTIVATIONS, DIRECTIONS, entries
 from . import cpu as cpu_bundle
 from . import cuda as cuda_bundle
-from . import manifest
+from . import manifest, tvm_targets
 
 SYSTEMS = ("linux", "macos", "windows")
 
@@ -55,7 +54,7 @@ def compile_bundle(
 def resolve(name: str, cpu: str | None = None, system: str | None = None, native_float16: bool = False) -> Target:
     extra: tuple[str, ...] = ()
     if name.lstrip().startswith(("{", "llvm")):
-        target, raw_cpu, extra = _parse_tvm_target(name)
+        target, raw_cpu, extra = tvm_targets.parse(name, system)
         cpu = cpu or raw_cpu
     elif name == "host" or name in TARGETS:
         target = TARGETS.get(name) or targets.host()
@@ -80,24 +79,3 @@ def resolve(name: str, cpu: str | None = None, system: str | None = None, native
     row = wider[-1] if wider else target
     features = tuple(dict.fromkeys((*row.features, *extra)))
     return replace(row, system=target.system, cpu=cpu or row.cpu, features=features)
-
-
-def _parse_tvm_target(text: str) -> tuple[Target, str | None, tuple[str, ...]]:
-    """TVM's JSON form, or its older `llvm -mtriple=…` form."""
-    try:
-        options = json.loads(text) if "{" in text else {"kind": "llvm", **dict(re.findall(r"-(\w+)=(\S+)", text))}
-        triple, cpu, attributes = (
-            options.get("mtriple") or targets.host().triple,
-            options.get("mcpu"),
-            options.get("mattr", []),
-        )
-        attributes = attributes.split(",") if isinstance(attributes, str) else attributes
-        if options["kind"] != "llvm" or not all(re.fullmatch(r"\+[\w.-]+", word, re.ASCII) for word in attributes):
-            raise ValueError("the kind must be llvm, and each attribute must begin with +")
-        arch = re.sub(r"^arm64$", "aarch64", re.sub(r"^armv7\w*$", "arm", triple.partition("-")[0]))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise InputError(f"cannot read the TVM target {text!r}: {error}") from error
-    if not (row := next((row for row in TARGETS.values() if row.arch == arch), None)):
-        raise InputError(f"there are no schedules for {arch}; see `onnx-act targets`")
-    system = "macos" if "apple" in triple else "windows" if "windows" in triple else row.system
-    return replace(row, system=system), cpu, tuple(word[1:] for word in attributes)

@@ -9,7 +9,7 @@ import pytest
 import onnx_act as oa
 from helpers import command
 from onnx_act.bundles import cpu, manifest
-from onnx_act.bundles.compiling import compile_bundle
+from onnx_act.bundles.compiling import compile_bundle, resolve
 from onnx_act_kernels import files, toolchain
 
 SMALL = {"activations": ["elu"], "dtypes": ["float32"]}
@@ -65,6 +65,66 @@ def test_a_bad_request_leaves_the_earlier_bundle_whole(options, cause, small, bu
     status, _, error = command(capsys, "compile", *options, "-o", small)
     assert (status, contents(small)) == (2, contents(built))
     assert cause in error.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    "triple",
+    [
+        "aarch64-linux-android",
+        "aarch64-unknown-linux-android24",
+        "armv7a-linux-androideabi",
+        "arm64-apple-ios",
+        "arm64-apple-ios17.0-simulator",
+        "arm64-apple-watchos",
+        "x86_64-apple-macosx10.13",
+        "aarch64-none-elf",
+        "riscv64-unknown-elf",
+        "aarch64",
+        "x86_64-unknown-freebsd",
+        "x86_64-linux-musl",
+        "x86_64-linux-gnux32",
+        "x86_64-pc-windows-msvc",
+        "armv7-linux-gnueabi",
+        "wasm32-unknown-emscripten",
+    ],
+)
+def test_a_system_that_we_cannot_build_for_is_refused(triple, tmp_path, capsys):
+    for target in (f"llvm -mtriple={triple}", json.dumps({"kind": "llvm", "mtriple": triple})):
+        status, _, error = command(capsys, "compile", "--target", target, "-o", tmp_path)
+        assert (status, list(tmp_path.iterdir())) == (2, [])
+        assert f"cannot build for {triple}" in error
+
+
+@pytest.mark.parametrize(
+    ("target", "system", "cause"),
+    [
+        ("llvm -mtriple=armv7-linux-gnueabihf -mfloat-abi=soft", None, "mfloat-abi=soft"),
+        ("llvm -mtriple=riscv64-linux-gnu -mabi=lp64", None, "mabi=lp64"),
+        ("llvm -mtriple=armv7em-linux-gnueabihf", None, "no schedules for armv7em"),
+        ("llvm -mtriple aarch64-linux-gnu", None, "write -mtriple=VALUE"),
+        ("llvm -mtriple=aarch64-linux-gnu", "macos", "is for linux"),
+        ("llvm -mtriple=aarch64-unknown-unknown", None, "but not for wasm"),
+    ],
+)
+def test_other_requests_that_would_be_ignored_are_refused(target, system, cause):
+    with pytest.raises(oa.InputError, match=cause):
+        resolve(target, system=system)
+
+
+@pytest.mark.parametrize(
+    ("triple", "expected"),
+    [
+        ("aarch64-none-linux-gnu", ("aarch64", "linux")),
+        ("arm64-apple-darwin23.1.0", ("aarch64", "macos")),
+        ("arm64-apple-macosx11.0", ("aarch64", "macos")),
+        ("x86_64-w64-mingw32", ("x86_64", "windows")),
+        ("armv7l-linux-gnueabihf", ("arm", "linux")),
+        ("wasm32-unknown-unknown-wasm", ("wasm32", "wasm")),
+    ],
+)
+def test_a_triple_chooses_its_system(triple, expected):
+    target = resolve(f"llvm -mtriple={triple}")
+    assert (target.arch, target.system) == expected
 
 
 def test_a_failed_link_leaves_the_earlier_bundle_whole(small, built, monkeypatch):

@@ -7,7 +7,9 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
+import onnxruntime
 import pytest
 
 import onnx_act as oa
@@ -143,14 +145,21 @@ def test_a_processor_without_the_features_is_refused_and_does_not_crash(whole_bu
     if platform.machine() != "x86_64":
         pytest.skip("runs this Python under an emulated older x86")
     folder = whole_bundle("x86-64-v3").folder
+    runtime_library = next(Path(onnxruntime.__file__).parent.glob("capi/libonnxruntime.so*"))
+    # Through ONNX Runtime's C interface: its Python one imports NumPy, whose BLAS may be set to a newer processor.
     code = """if True:
-        import ctypes, sys, onnxruntime
-        print(ctypes.CDLL(sys.argv[1] + "/libonnx_act.so").onnx_act_cpu_supported())
-        onnxruntime.SessionOptions().register_custom_ops_library(sys.argv[1] + "/libonnx_act_ort.so")"""
-    done = subprocess.run(
-        ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", code, folder], capture_output=True, text=True
-    )
-    assert (done.returncode, done.stdout) == (1, "0\n")
-    assert "needs a processor with: " in done.stderr
+        import sys
+        from ctypes import CDLL, CFUNCTYPE, POINTER, c_char_p, c_uint32, c_void_p, cast
+        print(CDLL(sys.argv[1] + "/libonnx_act.so").onnx_act_cpu_supported())
+        base = CFUNCTYPE(POINTER(c_void_p))(("OrtGetApiBase", CDLL(sys.argv[2])))()
+        api = CFUNCTYPE(POINTER(c_void_p), c_uint32)(base[0])(1)
+        get_error_message = CFUNCTYPE(c_char_p, c_void_p)(api[2])
+        library = CDLL(sys.argv[1] + "/libonnx_act_ort.so")
+        status = CFUNCTYPE(c_void_p, c_void_p, c_void_p)(("RegisterCustomOps", library))(None, cast(base, c_void_p))
+        print(get_error_message(status).decode())"""
+    emulated = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", code, folder, runtime_library]
+    done = subprocess.run(emulated, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("0\nthis onnx-act library needs a processor with: ")
     with pytest.raises(oa.MissingToolError, match="lacks features of x86-64-v3"):
         oa.validate(folder, runner="qemu-x86_64 -cpu Nehalem")
