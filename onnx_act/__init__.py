@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from . import reference, testing
     from .exporting import export
     from .ort.optimizing import optimize
+    from .ort.patching import patch_onnxruntime
     from .ort.session import InferenceSession
     from .validation.api import validate
 
@@ -50,6 +51,7 @@ __all__ = [
     "leaky_relu",
     "leaky_relu_backward",
     "optimize",
+    "patch_onnxruntime",
     "prelu",
     "prelu_backward",
     "quantized",
@@ -68,6 +70,7 @@ _LAZY = {
     "InferenceSession": "ort.session",
     "export": "exporting",
     "optimize": "ort.optimizing",
+    "patch_onnxruntime": "ort.patching",
     "validate": "validation.api",
 }
 

@@ -1,15 +1,16 @@
 """Assertions for your own test suite. Each raises an AssertionError that says where the fault is."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from onnx_act_kernels.errors import MismatchError
 
-from .accuracy import CONTRACT
+from .accuracy import CONTRACT, STOCK
 from .catalogue import Entry, find
-from .validation.api import validate
+from .validation.api import check_bound, validate
 from .validation.cases import cases
 from .validation.report import Report
 from .validation.suite import check_cases
@@ -36,8 +37,12 @@ def assert_activation(
     backward: bool = False,
     dtype: Any = "float32",
     max_ulp: float | None = None,
+    strict: bool = False,
 ) -> Report:
-    """Your own implementation keeps the contract of our kernels, or else `max_ulp`.
+    """Your own implementation keeps every promise of our kernels or, with `max_ulp`, is as good as a stock operator.
+
+    A stock operator may flush subnormals, round differently at the end of an array, and be accurate near zero only in
+    absolute terms. `strict` withdraws those allowances.
 
     It is called like `onnx_act.reference`'s function of that name: the arrays by position, the parameters by name.
 
@@ -53,8 +58,10 @@ def assert_activation(
                 result = function(*(case.tensors[name].copy() for name in entry.inputs), **case.params)
             yield [np.asarray(output) for output in (result if entry.reduces else [result])]
 
+    check_bound("max_ulp", max_ulp)
+    standard = CONTRACT.held_to(max_ulp) if strict or max_ulp is None else replace(STOCK, max_ulp=max_ulp)
     label = getattr(function, "__name__", "function")
-    return _assert_ok(Report(check_cases(label, "your function", run, list(cases(entry)), CONTRACT.held_to(max_ulp))))
+    return _assert_ok(Report(check_cases(label, "your function", run, list(cases(entry)), standard)))
 
 
 def _assert_ok(report: Report) -> Report:

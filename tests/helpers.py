@@ -6,6 +6,7 @@ import onnxruntime as ort
 import pytest
 from onnx import numpy_helper
 
+import onnx_act as oa
 from onnx_act.cli import main
 from onnx_act.ort import runtime
 
@@ -63,3 +64,24 @@ def assert_passed(checks):
     checks = list(checks)
     assert checks
     assert [check.describe() for check in checks if check.status != "pass"] == []
+
+
+def each_way(source, feed):
+    """The outputs through the session and through each optimised file."""
+    custom, standard = oa.optimize(source), oa.optimize(source, "standard")
+    for rewritten in (custom, standard):
+        if all(value.type.tensor_type.HasField("shape") for value in (*rewritten.graph.input, *rewritten.graph.output)):
+            onnx.checker.check_model(rewritten, full_check=True)
+    assert {node.domain for node in standard.graph.node} <= {"", "com.microsoft"}
+    sessions = [runtime.run(oa.InferenceSession(each, runtime.options(1)), feed) for each in (source, custom)]
+    return [*sessions, run(custom, feed), run(custom, feed, library=True), run(standard, feed)]
+
+
+def assert_same(source, feed, expected=None, replaced=None, tolerance=2e-5):
+    expected = run(source, feed) if expected is None else expected
+    for way, outputs in enumerate(each_way(source, feed)):
+        for actual, wanted in zip(outputs, expected, strict=True):
+            scale = np.abs(np.nan_to_num(np.asarray(wanted, float), posinf=0, neginf=0)).max(initial=1)
+            assert actual.shape == np.shape(wanted)
+            np.testing.assert_allclose(actual, wanted, rtol=tolerance, atol=tolerance * scale, err_msg=f"way {way}")
+    assert replaced is None or oa.InferenceSession(source).replaced == replaced

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import click
 import numpy as np
-import onnxruntime as ort
 
 import onnx_act as oa
 import peers
@@ -15,7 +14,8 @@ from onnx_act.benchmarks import models
 from onnx_act.benchmarks.timing import duration, interleave
 from onnx_act.cli import main, options
 from onnx_act.cli.output import table
-from onnx_act.models.loading import Model, save
+from onnx_act.models.loading import Model
+from onnx_act.models.saving import save
 from onnx_act.progress import track
 from onnx_act.validation.inputs import feeds_for
 from onnx_act.validation.running import open_runnable
@@ -61,6 +61,8 @@ def _own_models() -> list[Path]:
 
 
 def _row(path: Path) -> list[str]:
+    import onnxruntime as ort  # only after onnx_act, which turns its telemetry off
+
     model = open_runnable(path)
     feed = feeds_for(model, shapes=SHAPES.get(path.stem))[0]
     if top := RANGES.get(path.stem.partition("_")[0]):

@@ -12,13 +12,17 @@ from onnx_act.catalogue import FLOAT_TYPES, entries
 from onnx_act.cli import main, options
 from onnx_act.cli.checking import show
 from onnx_act.cli.output import table, ulp
-from onnx_act.models.loading import Model, save
+from onnx_act.cli.overwriting import refuse_overwriting
+from onnx_act.models.loading import Model
+from onnx_act.models.saving import save
 
 
 @click.command(help=__doc__, epilog="Example: python tools/export_and_validate.py model.onnx -o exported")
 @click.argument("models", nargs=-1, type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, default="build/models", show_default=True, help="For the exports.")
 def export_and_validate(models: tuple[Path, ...], output: Path) -> None:
+    exports = {entry: output / f"{entry.function}.onnx" for entry in entries(dtypes=["float32"])}
+    refuse_overwriting(exports.values(), models)
     of_models = oa.validate(*models) if models else None  # first, so that a bad file is named at once
     report, rows = oa.validate(), []
 
@@ -26,8 +30,8 @@ def export_and_validate(models: tuple[Path, ...], output: Path) -> None:
         wanted = (name, runner, "default parameters")
         return ulp(next(c.worst_ulp for c in report.checks if (c.name, c.runner, c.inputs) == wanted))
 
-    for entry in entries(dtypes=["float32"]):
-        save(Model(oa.export(entry.activation.name, backward=entry.backward)), output / f"{entry.function}.onnx")
+    for entry, path in exports.items():
+        save(Model(oa.export(entry.activation.name, backward=entry.backward)), path)
         result = kernels.measure(Workload.of(entry, SHAPES["100K"]), "100K", {kernels.STOCK: kernels.stock})
         ours, stock = result["seconds"][kernels.OURS], result["seconds"].get(kernels.STOCK)
         errors = [worst(entry._replace(dtype=dtype).name, "onnx-act") for dtype in FLOAT_TYPES]

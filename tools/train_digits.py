@@ -18,7 +18,7 @@ from onnx_act import torch as layers
 from onnx_act.cli import main, options
 from onnx_act.cli.output import table
 from onnx_act.inspection.plots import save
-from onnx_act.models import loading
+from onnx_act.models import loading, saving
 from onnx_act.progress import track
 
 WIDTH, DEPTH, BATCH = 64, 4, 64
@@ -116,8 +116,8 @@ def run(seeds: int, epochs: int, output: Path) -> None:
         deaths.plot([name] * seeds, [100 * row[5] for row in measured], "o", alpha=0.6)
 
         original, faster = output / f"{name}.onnx", output / f"{name}_optimised.onnx"
-        loading.save(loading.Model(networks.export(models[0], tuple(test.shape))), original)
-        loading.save(loading.Model(oa.optimize(original)), faster)
+        saving.save(loading.Model(networks.export(models[0], tuple(test.shape))), original)
+        saving.save(loading.Model(oa.optimize(original)), faster)
         oa.testing.assert_same_model(faster, original, inputs={"x": test.numpy()})
         rows.append((name, *cells, "valid"))
     table(("", *MEASURES, "optimised export"), rows)

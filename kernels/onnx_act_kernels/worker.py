@@ -14,6 +14,10 @@ def call(module: str, function: str, jobs: list[tuple]) -> list[Any]:
     """Call a function of this package once per tuple of arguments, side by side."""
     from concurrent.futures import ThreadPoolExecutor
 
+    if getattr(sys, "frozen", False) or "python" not in os.path.basename(sys.executable or "").lower():
+        # Starting it would only start the application again.
+        raise MissingToolError(f"cannot compile kernels here: {sys.executable} is an application, and not Python")
+
     def run(arguments: tuple) -> Any:
         # The child must import what this process would, wherever the package came from.
         environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}

@@ -9,10 +9,13 @@ from onnx_act_kernels.errors import MismatchError
 from ..models.loading import Model, Source
 from ..ort import runtime
 from ..ort.optimizing import rewrite
+from ..ort.portability import has_our_nodes
 from ..ort.session import InferenceSession
 from ..validation import comparison
 from ..validation.inputs import Feed
-from ..validation.running import has_custom_nodes
+from ..validation.precision import precision_of
+from ..validation.report import FAIL
+from ..validation.running import collect_outputs
 from .timing import interleave
 
 STOCK, FILE, FILE_WITH_LIBRARY, SESSION = "original", "optimised file", "optimised file + library", "InferenceSession"
@@ -28,7 +31,7 @@ def options(threads: int, library: bool = False) -> ort.SessionOptions:
 
 def file_sessions(original: Model, faster: Model, threads: int) -> Sessions:
     variants = {STOCK: (original, False), FILE: (faster, False)}
-    variants |= {FILE_WITH_LIBRARY: (faster, True)} if has_custom_nodes(faster) else {}
+    variants |= {FILE_WITH_LIBRARY: (faster, True)} if has_our_nodes(faster) else {}
     return {
         name: runtime.session(model.proto.SerializeToString(), options(threads, library), folder=model.folder)
         for name, (model, library) in variants.items()
@@ -39,13 +42,12 @@ def checked_sessions(source: Source, original: Model, feed: Feed, threads: int) 
     """All four ways to run a model, each checked against the first."""
     rewrite(faster := original.copy(), "custom")
     sessions = file_sessions(original, faster, threads) | {SESSION: InferenceSession(source, options(threads))}
-    expected, tolerance = runtime.run(sessions[STOCK], feed), comparison.default_tolerance(original)
+    precision = precision_of(original)
+    baseline = comparison.Baseline(original, original, [feed], (precision, precision))
     for name, session in sessions.items():
-        check = comparison.check_tensors(
-            original.label, "the outputs", name, runtime.run(session, feed), expected, tolerance
-        )
-        if check.status == "fail":
-            raise MismatchError(check.describe())
+        for check in baseline.check(collect_outputs(session, [feed]), original.label, name):
+            if check.status == FAIL:
+                raise MismatchError(check.describe())
     return sessions
 
 

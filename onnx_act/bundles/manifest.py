@@ -65,6 +65,14 @@ def read(path: str | os.PathLike) -> Bundle:
         raise InputError(f"the bundle {folder} is damaged: its manifest lacks or garbles {error}") from error
 
 
+def named_files(folder: Path) -> list[Path]:
+    """The manifest and the files that it lists. Where it is damaged, every file may be one of those."""
+    try:
+        return [folder / name for name in (NAME, *read_versioned_json(folder / NAME, FORMAT, VERSION)["sha256"])]
+    except (InputError, KeyError, TypeError):
+        return list(folder.iterdir())
+
+
 def replaced_files(destination: Path) -> list[str]:
     """The files of an earlier bundle there. Refuses a place where a bundle cannot or should not go."""
     nearest = next(path for path in (destination.absolute(), *destination.absolute().parents) if os.path.exists(path))

@@ -41,6 +41,8 @@ def main(arguments: Sequence[str] | None = None, command: Any = cli) -> NoReturn
         command.main(arguments, prog_name="onnx-act" if command is cli else None)
     except OnnxActError as error:
         message, status = str(error), error.exit_status
+    except OSError as error:  # such as a full temporary folder, or a cache that forbids running code
+        message, status = str(error), 3
     except MemoryError:
         message, status = "out of memory; try smaller inputs", 2
     click.echo(f"error: {printable(message)}", err=True)

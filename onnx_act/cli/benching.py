@@ -12,6 +12,7 @@ from ..benchmarks.timing import duration
 from ..documents import to_json
 from . import options
 from .output import example, table
+from .overwriting import refuse_overwriting
 
 FORMAT = {"format": "onnx-act benchmark", "version": 1}
 
@@ -30,7 +31,7 @@ def bench(subject: Path | None, threads: int, json_file: Path | None, **settings
 
     Given a model, time that. Given a CUDA bundle, validate it on the GPU and time it beside PyTorch.
     """
-    options.refuse_overwriting([json_file], [subject, settings["inputs"]])
+    refuse_overwriting([json_file], [subject], settings["inputs"])
     if subject is None:
         results = _kernels(threads, settings)
     elif subject.is_dir():

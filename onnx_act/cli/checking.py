@@ -13,6 +13,7 @@ from ..validation import api
 from ..validation.report import FAIL, PASS, Check, Report
 from . import options
 from .output import example, table, ulp
+from .overwriting import refuse_overwriting
 
 
 def _shard(context: click.Context, parameter: click.Parameter, value: str | None) -> tuple[int, int] | None:
@@ -37,7 +38,7 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
 @click.option("--junit", type=options.PATH, help="Also write the results to this JUnit XML file.")
 def validate(subjects: tuple[Path, ...], json_file: Path | None, junit: Path | None, **settings: Any) -> None:
     """Check models or bundles against the NumPy reference. With none, check our kernels and exported models."""
-    options.refuse_overwriting([json_file, junit], [*subjects, settings["against"], settings["inputs"]])
+    refuse_overwriting([json_file, junit], [*subjects, settings["against"]], settings["inputs"])
     report, status = Report(seed=settings["seed"]), 0
     for subject in subjects if len(subjects) > 1 else ():
         try:  # one bad file must not hide the results of the others

@@ -12,6 +12,7 @@ from ..catalogue import find
 from ..documents import to_json
 from . import options
 from .output import example, table
+from .overwriting import refuse_overwriting
 
 
 @click.command(epilog=example("inspect model.onnx --html report.html"))
@@ -23,7 +24,7 @@ def inspect(model: Path, json_file: Path | None, html: Path | None, **input_sett
     """Show what each activation costs in a model, and what it does to the values."""
     from ..inspection import page, survey
 
-    options.refuse_overwriting([json_file, html], [model, input_settings["inputs"]])
+    refuse_overwriting([json_file, html], [model], input_settings["inputs"])
     found = survey.inspect(model, **input_settings)
     if found["activations"]:
         table(page.COLUMNS, map(page.cells, found["activations"]))

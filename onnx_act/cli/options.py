@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -48,9 +47,3 @@ activations = choices("--activation", "activations", ACTIVATIONS)
 dtypes = choices("--dtype", "dtypes", DTYPES)
 directions = choices("--direction", "directions", DIRECTIONS)
 json_file = click.option("--json", "json_file", type=PATH, help="Also write the results to this JSON file.")
-
-
-def refuse_overwriting(outputs: list[Path | None], inputs: list[Any]) -> None:
-    for output in (path for path in outputs if path and os.path.exists(path)):
-        if any(source and os.path.exists(source) and output.samefile(source) for source in inputs):
-            raise InputError(f"{output} is also an input, and inputs are never changed; choose another name")

@@ -13,6 +13,7 @@ from ..catalogue import ACTIVATIONS
 from . import options
 from .benching import show_model_timings
 from .output import example, table
+from .overwriting import refuse_overwriting
 
 output_file = click.option("-o", "--output", type=options.PATH, required=True, help="The model file to write.")
 NOTICEABLE_GAIN = 1.03
@@ -39,10 +40,11 @@ def _parameters(command: Any) -> Any:
 def export(name: str, slope: Path | None, shape: str | None, output: Path, **settings: Any) -> None:
     """Write one activation as an ONNX model."""
     from .. import exporting
-    from ..models.loading import Model, save
+    from ..models.loading import Model
+    from ..models.saving import save
     from ..validation.inputs import read_array
 
-    options.refuse_overwriting([output], [slope])
+    refuse_overwriting([output], arrays=slope)
     words = [word.strip() for word in shape.split(",")] if shape else []
     dims = None if shape is None else [int(word) if word.removeprefix("-").isdecimal() else word for word in words]
     save(Model(exporting.export(name, slope=slope and read_array(slope), shape=dims, **settings)), output)
@@ -62,15 +64,18 @@ def optimize(model: Path, output: Path, form: str, tolerance: float | None, **in
     The standard form has standard operators only.
     """
     from ..benchmarks import models
-    from ..models.loading import open_model, save
+    from ..models.loading import open_model
+    from ..models.saving import save
     from ..ort.optimizing import rewrite
+    from ..validation.api import check_bound
     from ..validation.comparison import compare
     from ..validation.inputs import feeds_for
     from ..validation.report import Report
     from ..validation.running import open_runnable
 
+    check_bound("a tolerance", tolerance)
+    refuse_overwriting([output], [model], input_settings["inputs"])
     faster = open_model(model)
-    options.refuse_overwriting([output], [model, input_settings["inputs"], *faster.data_files()])
     original = open_runnable(faster)
     decisions = rewrite(faster, form)
     counts = Counter(
@@ -88,7 +93,8 @@ def optimize(model: Path, output: Path, form: str, tolerance: float | None, **in
         feeds_for(original, input_settings["inputs"], input_settings["shapes"], input_settings["seed"]),
         open_runnable(faster),
     )
-    report = Report(list(compare(runnable, original, feeds, tolerance=tolerance)), input_settings["seed"])
+    checks = compare(runnable, original, feeds, tolerance=tolerance, generated=input_settings["inputs"] is None)
+    report = Report(list(checks), input_settings["seed"])
     if not report.ok:
         click.echo(report.summary())
         raise MismatchError(f"the result could not be shown to match the original, so {output} was not written")

@@ -1,33 +1,26 @@
-"""Opens models, refuses broken ones with their cause, and saves them. External data stays on disk throughout."""
+"""Opens models, and refuses broken ones with their cause. External weights stay on disk."""
 
 import graphlib
 import os
-import secrets
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from math import prod
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper as external
 
-from onnx_act_kernels import files
 from onnx_act_kernels.errors import InputError, InputTypeError
 
+from . import external_data, names
+from .traversal import bodies, other_tensors, reads, subgraphs, weight_bytes
+
 Source = str | os.PathLike | bytes | onnx.ModelProto
-CONTROL_FLOW = frozenset(("If", "Loop", "Scan", "SequenceMap"))
 MAX_NESTING = 24
 MAX_NODES = 1_000_000
 """After local functions are expanded."""
 INLINE_BYTES = 1 << 30
 """Weights beyond this go to a side file, well before a protobuf's 2 GB."""
-
-
-class MissingDataError(InputError):
-    pass
 
 
 @dataclass
@@ -36,113 +29,86 @@ class Model:
     label: str = "the model"
     folder: Path | None = None
     """Where its external data lies."""
+    data_files: set[Path] = field(default_factory=set)
+    """The external data files that it had when it was opened."""
+    edited: bool = False
+    """Whether ONNX Runtime must be given this proto, and not the source that it was read from."""
+    overridden: frozenset[str] = frozenset()
+    """Initializers that are not constant, because session options supply their values."""
     scratch: Any = field(default=None, repr=False)
 
     def copy(self) -> "Model":
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
-        return Model(proto, self.label, self.folder, self.scratch)
+        return replace(self, proto=proto)
 
     def external_tensors(self) -> list[onnx.TensorProto]:
-        return [tensor for tensor in tensors(self.proto) if external.uses_external_data(tensor)]
-
-    def data_files(self) -> set[Path]:
-        return {(self.folder or Path()) / _place(tensor)["location"] for tensor in self.external_tensors()}
+        return external_data.external_tensors(self.proto)
 
     def self_contained(self) -> onnx.ModelProto:
         if self.folder:
-            external.load_external_data_for_model(self.proto, str(self.folder))
+            for tensor in self.external_tensors():
+                external_data.embed(tensor, self.folder)
         return self.proto
 
 
 def open_model(source: Source, folder: str | os.PathLike | None = None) -> Model:
     """The caller's own ModelProto is never changed. `folder` is for the external data of a model that has no path."""
+    folders = [Path(folder or ".").absolute()]
     if isinstance(source, onnx.ModelProto):
         model = Model(source).copy()
     elif isinstance(source, bytes):
         model = Model(_parse(source, "the model"))
     elif isinstance(source, str | os.PathLike):
-        if os.path.exists(source) and not os.path.isfile(source):
-            raise InputError(f"{source} is not a model file")
-        try:
-            content = Path(source).read_bytes() if Path(source).stat().st_size < 1 << 31 else None
-        except OSError as error:
-            raise InputError(f"cannot read {source}: {error.strerror}") from error
-        if content is None:
-            raise InputError(f"{source} is not an ONNX model: it is over 2 GB, which needs external data")
-        model, folder = Model(_parse(content, str(source)), str(source)), Path(source).parent
+        model, folders = Model(_read(source), str(source)), _data_folders(source)
     else:
         raise InputTypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    names.decode(model.proto)
     _check_structure(model)
-    if model.external_tensors():
-        model.folder = Path(folder or ".").absolute()
-        _check_external_data(model)
-    elif isinstance(source, onnx.ModelProto) and weight_bytes(source) > INLINE_BYTES:
+    if stored := model.external_tensors():
+        model.folder, model.data_files = external_data.locate(stored, folders, model.label)
+        # ONNX Runtime finds these only beside the original file, and does not copy them when it saves a graph.
+        for tensor in filter(external_data.is_external, other_tensors(model.proto)):
+            external_data.embed(tensor, model.folder)
+            model.edited = True
+    elif isinstance(source, onnx.ModelProto) and is_too_large_for_bytes(source):
         model.scratch = tempfile.TemporaryDirectory()
         model.folder = Path(model.scratch.name)
-        external.convert_model_to_external_data(model.proto, location="weights", convert_attribute=True)
-        external.write_external_data_tensors(model.proto, model.scratch.name)
+        onnx.external_data_helper.convert_model_to_external_data(
+            model.proto, location="weights", convert_attribute=True
+        )
+        onnx.external_data_helper.write_external_data_tensors(model.proto, model.scratch.name)
     return model
 
 
-def save(model: Model, path: str | os.PathLike) -> None:
-    """External data is copied beside the file, under a new name so that an earlier file keeps its own."""
-    model = model.copy()
-    with files.staged(path) as scratch:
-        if stored := model.external_tensors():
-            name = f"{scratch.name}.data"
-            name = (
-                f"{scratch.name}.{secrets.token_hex(4)}.data" if Path(path).resolve().with_name(name).exists() else name
-            )
-            with scratch.with_name(name).open("wb") as data:
-                for tensor in stored:
-                    data.write(bytes(-data.tell() % 64))
-                    offset = data.tell()
-                    data.writelines(_chunks(model, tensor))
-                    del tensor.external_data[:]
-                    for key, value in (("location", name), ("offset", offset), ("length", data.tell() - offset)):
-                        tensor.external_data.add(key=key, value=str(value))
-        scratch.write_bytes(model.proto.SerializeToString())
+def is_too_large_for_bytes(proto: onnx.ModelProto) -> bool:
+    return weight_bytes(proto) > INLINE_BYTES and not external_data.external_tensors(proto)
 
 
-def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    may_have = node.op_type in CONTROL_FLOW or node.domain
-    return [a.g for a in node.attribute if a.type == onnx.AttributeProto.GRAPH] if may_have else []
+def named_data_files(path: str | os.PathLike) -> set[Path]:
+    """The real paths of the external data that a file names, even if it is broken. Empty if it is no model at all."""
+    try:
+        locations = set(map(external_data.location, external_data.external_tensors(_read(path))))
+    except InputError:
+        return set()
+    folders = _data_folders(path)
+    return {Path(os.path.realpath(folder / name)) for folder in folders for name in locations if "\0" not in name}
 
 
-def bodies(root: Any) -> Iterator[Any]:
-    """Every graph and function in a model, or in and below one of those."""
-    top: list[Any] = [root.graph, *root.functions] if isinstance(root, onnx.ModelProto) else [root]
-    for body in top:
-        yield body
-        for node in body.node:
-            for graph in subgraphs(node):
-                yield from bodies(graph)
+def _data_folders(path: str | os.PathLike) -> list[Path]:
+    """The model's folder as spelled and, if it is a link as in a Hugging Face cache, the one that it leads to."""
+    return [Path(path).absolute().parent, Path(os.path.realpath(path)).parent]
 
 
-def reads(node: onnx.NodeProto) -> list[str]:
-    """A node's inputs, and whatever its subgraphs read."""
-    names = list(node.input)
-    for graph in subgraphs(node):
-        own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-        own.update(name for inner_node in graph.node for name in inner_node.output)
-        inner = [name for n in graph.node for name in reads(n)] + [value.name for value in graph.output]
-        names += [name for name in inner if name not in own]
-    return names
-
-
-def tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    for body in bodies(proto):
-        yield from getattr(body, "initializer", ())
-        yield from (
-            a.t for node in body.node if node.op_type == "Constant" for a in node.attribute if a.name == "value"
-        )
-
-
-def weight_bytes(proto: onnx.ModelProto) -> int:
-    known = onnx.helper.get_all_tensor_dtypes()
-    sized = (tensor for tensor in tensors(proto) if tensor.data_type in known)
-    return sum(prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize for tensor in sized)
+def _read(path: str | os.PathLike) -> onnx.ModelProto:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise InputError(f"{path} is not a model file")
+    try:
+        if os.path.getsize(path) >= 1 << 31:
+            raise InputError(f"{path} is not an ONNX model: it is over 2 GB, which needs external data")
+        return _parse(Path(path).read_bytes(), str(path))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
 def _parse(content: bytes, label: str) -> onnx.ModelProto:
@@ -196,35 +162,3 @@ def _sort(body: Any, label: str) -> None:
         raise InputError(f"{label} has a cycle through the node {node.name or node.output[0]!r}") from error
     del body.node[:]
     body.node.extend(nodes)
-
-
-def _place(tensor: onnx.TensorProto) -> dict[str, str]:
-    return {"location": "", "offset": "0", "length": "0"} | {pair.key: pair.value for pair in tensor.external_data}
-
-
-def _check_external_data(model: Model) -> None:
-    for tensor in model.external_tensors():
-        place = _place(tensor)
-        relative = Path(place["location"])
-        path = (model.folder or Path()) / relative
-        if relative.is_absolute() or ".." in relative.parts or not (place["offset"] + place["length"]).isdecimal():
-            raise InputError(
-                f"{model.label} puts the external data of {tensor.name!r} outside its folder, or garbles it"
-            )
-        if not path.is_file():
-            raise MissingDataError(f"{model.label} needs the external data file {path}, which is missing")
-        if path.stat().st_size < int(place["offset"] or 0) + int(place["length"] or 0):
-            raise InputError(f"the external data file {path} is cut short, or is a Git LFS pointer")
-
-
-def _chunks(model: Model, tensor: onnx.TensorProto) -> Iterator[bytes]:
-    place = _place(tensor)
-    with ((model.folder or Path()) / place["location"]).open("rb") as data:
-        data.seek(int(place["offset"] or 0))
-        left = (
-            int(place["length"] or 0)
-            or prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        )
-        while chunk := data.read(min(left, 1 << 24)):
-            left -= len(chunk)
-            yield chunk

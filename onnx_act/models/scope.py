@@ -14,15 +14,18 @@ from onnx import helper, numpy_helper
 from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError
 
-from .loading import CONTROL_FLOW, Model, bodies, reads, subgraphs
+from . import external_data
+from .inference import proven_types
+from .loading import Model
 from .tensors import element_name
+from .traversal import CONTROL_FLOW, all_nodes, reads, subgraphs
 
 Node = onnx.NodeProto
 Dims = tuple[int | str | None, ...]
 MAX_CONSTANT = 1 << 24
 """A larger tensor is not read, and counts as not constant."""
-INFERENCE_CONSTANT = 1024
 MAX_FOLDS = 8
+LITERAL_TYPES = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
 
 class Type(NamedTuple):
@@ -56,6 +59,19 @@ def type_of(value: onnx.ValueInfoProto) -> Type:
     return Type(element_name(tensor.elem_type), dims if tensor.HasField("shape") else None)
 
 
+def _without_shape(value: onnx.ValueInfoProto) -> onnx.ValueInfoProto:
+    bare = onnx.ValueInfoProto()
+    bare.type.tensor_type.elem_type = value.type.tensor_type.elem_type
+    return bare
+
+
+def _cast(x: np.ndarray, to: int) -> np.ndarray:
+    if element_name(to) not in (*FLOAT_TYPES, x.dtype.name):
+        raise TypeError("NumPy and ONNX Runtime may round or saturate differently")
+    with np.errstate(over="ignore"):
+        return x.astype(helper.tensor_dtype_to_np_dtype(to))
+
+
 def _dequantized(codes: np.ndarray, scale: np.ndarray, zero: Any = 0, axis: int = 1) -> np.ndarray:
     shape = (-1,) + (1,) * (codes.ndim - 1 - axis % codes.ndim) if scale.size > 1 else ()
     return (
@@ -68,7 +84,7 @@ FOLDS: dict[str, Callable[..., np.ndarray]] = {
     "Identity": lambda x: x,
     "Neg": lambda x: -x,
     "Sub": lambda x, y: x - y,
-    "Cast": lambda x, to, **_: x.astype(helper.tensor_dtype_to_np_dtype(to)),
+    "Cast": lambda x, to, **float8_settings: _cast(x, to),
     "Reshape": lambda x, shape, allowzero=0: x.reshape(
         [d or (0 if allowzero else x.shape[at]) for at, d in enumerate(shape)]
     ),
@@ -106,8 +122,17 @@ class Scope:
         self._edits: dict[int, list[Node]] = {}
 
     @classmethod
-    def of(cls, model: Model, infer: bool = True) -> "Scope":
-        return cls(model, model.proto.graph, _inferred(model) if infer else model.proto.graph, None)
+    def of(cls, model: Model) -> "Scope":
+        """Its shapes are the proven ones, and never those that the file only declares."""
+        return cls(model, model.proto.graph, proven_types(model.proto), None)
+
+    @classmethod
+    def without_shapes(cls, model: Model) -> "Scope":
+        """With only the element types that the file declares. It is for graphs that ONNX cannot infer."""
+        root = cls(model, model.proto.graph, model.proto.graph, None)
+        for scope in root.walk():
+            scope.values = {name: _without_shape(value) for name, value in scope.values.items()}
+        return root
 
     def walk(self) -> Iterator["Scope"]:
         yield self
@@ -130,8 +155,16 @@ class Scope:
         floats = found.intersection(FLOAT_TYPES)
         return floats.pop() if len(floats) == 1 else None
 
+    @cached_property
+    def operators_in_model(self) -> set[str]:
+        if self.parent:
+            return self.parent.operators_in_model
+        return {node.op_type for node in all_nodes(self.graph)}
+
     def constant(self, name: str, folds: int = MAX_FOLDS) -> np.ndarray | None:
         """None for a value that may differ between runs, such as an initializer that is also an input."""
+        if name in self.model.overridden:
+            return None
         if name in self.initializers:
             overridable = name in self.inputs and self.model.proto.ir_version > 3
             return None if overridable else self._read(self.initializers[name])
@@ -139,13 +172,9 @@ class Scope:
             return self.parent.constant(name, folds) if self.parent and name not in self.inputs else None
         if is_standard(node, "Constant") and node.attribute:
             kind, value = next(iter(attributes(node).items()))
-            return (
-                self._read(value)
-                if kind == "value"
-                else np.array(value, {"f": "f4", "i": "i8"}[kind[6]])
-                if kind[6] in "fi"
-                else None
-            )
+            if kind == "value":
+                return self._read(value)
+            return np.array(value, LITERAL_TYPES[kind]) if kind in LITERAL_TYPES else None
         if not folds or not is_standard(node, *FOLDS):
             return None
         arguments = [self.constant(source, folds - 1) for source in node.input if source]
@@ -185,16 +214,23 @@ class Scope:
         self._stale.add(name)
         self._types.pop(name, None)
         if name in self.values:
-            self.values[name] = helper.make_tensor_value_info(name, self.values[name].type.tensor_type.elem_type, None)
+            self.values[name] = _without_shape(self.values[name])
 
     def replace(self, node: Node, nodes: Iterable[Node]) -> None:
         self._edits[id(node)] = list(nodes)
 
-    def commit(self, keep_unused: bool = False) -> None:
-        """Apply the edits, and drop what nothing reads any more. The scope cannot be used afterwards."""
+    def commit(self, keep_unused: bool = False, drop_dead_ends: bool = False) -> None:
+        """Apply the edits, and drop what nothing reads any more. The scope cannot be used afterwards.
+
+        A dead end is a node that nothing read even before. Beside subgraphs it stays by default: some quantised
+        models with an If crash ONNX Runtime's optimiser without theirs.
+        """
         for child in self.children:
-            child.commit(keep_unused)
+            child.commit(keep_unused, drop_dead_ends)
         live, kept = set(self.outputs), []
+        for node in self.nodes if self.children and not drop_dead_ends else ():
+            if not any(self.consumers.get(name) for name in node.output if name):
+                live.update(filter(None, node.output))
         for node in reversed([new for old in self.nodes for new in self._edits.get(id(old), (old,))]):
             if keep_unused or not live.isdisjoint(node.output):
                 kept.append(node)
@@ -210,39 +246,10 @@ class Scope:
     def _read(self, tensor: onnx.TensorProto) -> np.ndarray | None:
         if prod(tensor.dims) > MAX_CONSTANT:
             return None
-        try:  # reading external data would change the tensor
-            return numpy_helper.to_array(
-                copy.copy(tensor) if tensor.external_data else tensor, str(self.model.folder or "")
-            )
+        if self.model.folder and external_data.is_external(tensor):
+            tensor = copy.deepcopy(tensor)
+            external_data.embed(tensor, self.model.folder)
+        try:
+            return numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
             raise InputError(f"{self.model.label}: cannot read the tensor {tensor.name!r}: {error}") from error
-
-
-def _inferred(model: Model) -> onnx.GraphProto:
-    """The same nodes with every type that can be inferred. The large weights are left out, for speed."""
-    proto, graph = model.proto, model.proto.graph
-    light = onnx.GraphProto(node=graph.node, input=graph.input, output=graph.output, value_info=graph.value_info)
-    inputs = {value.name for value in graph.input}
-    for tensor in graph.initializer:
-        if prod(tensor.dims) <= INFERENCE_CONSTANT and not tensor.external_data:
-            if tensor.name not in inputs or proto.ir_version <= 3:
-                light.initializer.append(tensor)
-        elif tensor.name not in inputs:
-            light.input.append(helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
-    for body in bodies(light):
-        _drop_stale_shapes(body)
-    whole = onnx.ModelProto(
-        ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import, functions=proto.functions, graph=light
-    )
-    try:
-        return onnx.shape_inference.infer_shapes(whole).graph
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-        return light  # the runtime decides whether the model is usable
-
-
-def _drop_stale_shapes(graph: onnx.GraphProto) -> None:
-    """Tools that make inputs dynamic often leave the old sizes on the values inside."""
-    for value in graph.value_info:
-        if value.type.HasField("tensor_type"):
-            for dim in value.type.tensor_type.shape.dim:
-                dim.Clear()

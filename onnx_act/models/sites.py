@@ -1,5 +1,6 @@
 """Finds the activations in a graph, however an exporter spelled them."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -12,11 +13,14 @@ from onnx_act_kernels.formula import QUANTIZATION
 
 from .. import slopes
 from ..catalogue import ACTIVATIONS, DOMAIN, Activation, Entry, entries
-from .scope import Node, Scope, attributes, is_standard
+from .inference import declared_name
+from .scope import Dims, Node, Scope, attributes, is_standard
 
 STANDARD = {activation.op_type: activation for activation in ACTIVATIONS.values()}
 CUSTOM = {name: entry for entry in entries() for name in entry.operator_names}
 PRELU, LEAKY_RELU, SELU = (ACTIVATIONS[name] for name in ("prelu", "leaky_relu", "selu"))
+UNSET_OR_FLOAT32 = (onnx.TensorProto.UNDEFINED, onnx.TensorProto.FLOAT)
+PLAIN_QUANTIZATION = {"block_size": (0,), "precision": UNSET_OR_FLOAT32, "output_dtype": UNSET_OR_FLOAT32}
 
 
 @dataclass
@@ -43,9 +47,13 @@ class Site:
         return self.outputs[0]
 
     @property
+    def named_node(self) -> Node:
+        """A node that goes when the site is replaced, so that the replacement can take its name."""
+        return next((node for node in self.nodes if node.op_type in STANDARD or node.domain), self.nodes[-1])
+
+    @property
     def name(self) -> str:
-        """That of a node which goes when the site is replaced, so the replacement can take it."""
-        return next((node.name for node in self.nodes if node.op_type in STANDARD or node.domain), self.nodes[-1].name)
+        return self.named_node.name
 
     @property
     def label(self) -> str:
@@ -62,6 +70,45 @@ class Site:
     @property
     def has_finite_slope(self) -> bool:
         return isinstance(self.slope, np.ndarray) and bool(np.isfinite(self.slope.astype(float)).all())
+
+    @property
+    def slope_shape(self) -> Dims | None:
+        if isinstance(self.slope, str):
+            return self.scope.type(self.slope).shape
+        return None if self.slope is None else self.slope.shape
+
+    @property
+    def doubt(self) -> str | None:
+        """Why a replacement might not give ONNX Runtime's own values, if there is a reason."""
+        if self.is_custom:
+            return None
+        if not all(map(math.isfinite, self.params.values())):
+            return "a parameter is not finite"
+        if self.slope is not None and not _never_enlarges(self.scope, self.slope_shape, self.x):
+            # ONNX forbids that, but ONNX Runtime broadcasts x to the slope, and our kernels do not.
+            return "its slope cannot be proven to fit its input"
+        return None
+
+    @property
+    def has_illegal_slope(self) -> bool:
+        """Whether it is certain not to fit."""
+        shape, slope_shape = self.scope.type(self.x).shape, self.slope_shape
+        if shape is None or slope_shape is None:
+            return False
+        pairs = zip(slope_shape[::-1], shape[::-1], strict=False)
+        sizes = [(dim, size) for dim, size in pairs if isinstance(dim, int) and isinstance(size, int)]
+        return len(slope_shape) > len(shape) or any(dim not in (1, size) for dim, size in sizes)
+
+    def check_slope(self) -> None:
+        if self.has_illegal_slope:
+            shapes = self.slope_shape or (), self.scope.type(self.x).shape or ()
+            self.check_shapes(*(tuple(map(declared_name, shape)) for shape in shapes))
+
+    def check_shapes(self, slope_shape: tuple, x_shape: tuple) -> None:
+        try:
+            slopes.aligned_shape(slope_shape, x_shape)
+        except InputError as error:
+            raise InputError(f"{self.scope.model.label}: the node {self.label!r}: {error}") from None
 
     def inputs(self, slope_type: str) -> list[str]:
         """The inputs of a node that takes its place. A constant slope is stored anew, in this type."""
@@ -93,7 +140,7 @@ def find(root: Scope, quantized: bool = True) -> list[Site]:
 
 def whole_export(root: Scope) -> Site | None:
     """A model that `export` spelled out in primitives, as one site."""
-    notes = {item.key.removeprefix(f"{DOMAIN}."): item.value for item in root.model.proto.metadata_props}
+    notes = {str(item.key).removeprefix(f"{DOMAIN}."): item.value for item in root.model.proto.metadata_props}
     entry = next((entry for entry in entries() if entry.name == notes.get("kernel")), None)
     if not entry or root.outputs != set(entry.outputs) or root.inputs != set(entry.inputs) - {"slope"}:
         return None
@@ -114,16 +161,8 @@ def _entry(scope: Scope, activation: Activation, *values: str) -> Entry | None:
     return Entry(activation, "forward", dtype) if dtype in DTYPES and dtype not in QUANTIZED_TYPES else None
 
 
-def _slope(scope: Scope, node: Node, x: str, name: str) -> np.ndarray | str:
-    value, shape = scope.constant(name), scope.type(x).shape
-    slope_shape = scope.type(name).shape if value is None else value.shape
-    if shape is not None and slope_shape is not None and all(isinstance(dim, int) for dim in slope_shape):
-        if value is not None and value.size == 1 and not shape:
-            return value.reshape(())
-        try:
-            slopes.aligned_shape(slope_shape, shape)  # type: ignore[arg-type]
-        except InputError as error:
-            raise InputError(f"{scope.model.label}: the node {node.name or node.output[0]!r}: {error}") from None
+def _slope(scope: Scope, name: str) -> np.ndarray | str:
+    value = scope.constant(name)
     return name if value is None else value
 
 
@@ -131,13 +170,15 @@ def _operator(scope: Scope, node: Node) -> Site | None:
     activation = STANDARD.get(node.op_type)
     if not activation or not is_standard(node, node.op_type) or len(node.input) != 1 + activation.has_slope:
         return None
+    if not {attribute.name for attribute in node.attribute} <= activation.defaults.keys():
+        return None
     if not (entry := _entry(scope, activation, *node.input, node.output[0])):
         return None
     params = attributes(node)
     if missing := activation.defaults.keys() - params.keys():
         schema = onnx.defs.get_schema(node.op_type, scope.opset)
         params |= {name: schema.attributes[name].default_value.f for name in missing}
-    slope = _slope(scope, node, *node.input) if activation.has_slope else None
+    slope = _slope(scope, node.input[1]) if activation.has_slope else None
     return Site(scope, entry, [node], node.input[0], {name: params[name] for name in entry.params}, slope)
 
 
@@ -148,7 +189,7 @@ def _custom(scope: Scope, node: Node) -> Site | None:
     if len(node.input) != len(entry.inputs) or params.keys() != set(entry.params):
         raise InputError(f"{scope.model.label}: the node {node.name or node.op_type!r} lacks inputs or attributes")
     names = dict(zip(entry.inputs, node.input, strict=True))
-    slope = _slope(scope, node, names["x"], names["slope"]) if "slope" in names else None
+    slope = _slope(scope, names["slope"]) if "slope" in names else None
     return Site(scope, entry, [node], names["x"], {name: params[name] for name in entry.params}, slope, names.get("dy"))
 
 
@@ -170,23 +211,24 @@ def _scaled(scope: Scope, node: Node | None) -> tuple[str, np.ndarray] | None:
     return None
 
 
-def _never_enlarges(scope: Scope, constant: np.ndarray, x: str) -> bool:
+def _never_enlarges(scope: Scope, operand: Dims | None, x: str) -> bool:
+    """Whether broadcasting x against an operand of that shape is certain to leave x's shape as it is."""
     shape = scope.type(x).shape
-    if shape is None or constant.ndim > len(shape):
-        return constant.ndim == 0
-    return all(dim in (1, size) for dim, size in zip(constant.shape[::-1], shape[::-1], strict=False))
+    if operand is None or shape is None or len(operand) > len(shape):
+        return operand == ()
+    return all(dim is not None and dim in (1, size) for dim, size in zip(operand[::-1], shape[::-1], strict=False))
 
 
 def _as_prelu(scope: Scope, nodes: list[Node], x: str, slope: np.ndarray) -> Site | None:
     entry = _entry(scope, PRELU, x, nodes[-1].output[0])
-    return Site(scope, entry, nodes, x, {}, slope) if entry and _never_enlarges(scope, slope, x) else None
+    return Site(scope, entry, nodes, x, {}, slope) if entry and _never_enlarges(scope, slope.shape, x) else None
 
 
 def _elu_then_mul(scope: Scope, node: Node) -> Site | None:
     source, gamma = _scaled(scope, node) or ("", np.empty(0))
     elu = _private(scope, source, "Elu") if gamma.size == 1 else None
     site = _operator(scope, elu) if elu else None
-    if not site or not _never_enlarges(scope, gamma, site.x) or float(np.float32(gamma.item())) != gamma.item():
+    if not site or not _never_enlarges(scope, gamma.shape, site.x) or float(np.float32(gamma.item())) != gamma.item():
         return None
     params = site.params | {"gamma": float(gamma.item())}
     return replace(site, entry=site.entry._replace(activation=SELU), nodes=[*site.nodes, node], params=params)
@@ -203,7 +245,11 @@ def _compare_and_select(scope: Scope, node: Node) -> Site | None:
         multiply, bound = _private(scope, product, "Mul"), scope.constant(zero)
         scaled = _scaled(scope, multiply)
         if multiply and scaled and kept == x == scaled[0] and bound is not None and not bound.any():
-            return _as_prelu(scope, [test, multiply, node], x, scaled[1]) if _never_enlarges(scope, bound, x) else None
+            return (
+                _as_prelu(scope, [test, multiply, node], x, scaled[1])
+                if _never_enlarges(scope, bound.shape, x)
+                else None
+            )
     return None
 
 
@@ -218,10 +264,22 @@ def _two_relus(scope: Scope, node: Node) -> Site | None:
         negation = _private(scope, negative.input[0], "Neg", "Mul") if negative else None
         x, sign = _scaled(scope, negation) or ("", np.array(0))
         if positive and product and scaled and negative and negation and x == positive.input[0] and (sign == -1).all():
-            slope = -scaled[1] if node.op_type == "Add" else scaled[1]
-            fits = _never_enlarges(scope, sign, x)
+            slope = np.asarray(-scaled[1]) if node.op_type == "Add" else scaled[1]
+            fits = _never_enlarges(scope, sign.shape, x)
             return _as_prelu(scope, [positive, negation, negative, product, node], x, slope) if fits else None
     return None
+
+
+def is_plain_quantization(node: Node) -> bool:
+    """Whether a QuantizeLinear or DequantizeLinear has only attributes that we model: it computes in float32."""
+    for name, value in attributes(node).items():
+        if name in ("axis", "saturate"):  # the first is for several scales, and the second for 8-bit floats
+            continue
+        if name == "output_dtype" and node.op_type == "QuantizeLinear":  # it repeats the zero point's type
+            continue
+        if value not in PLAIN_QUANTIZATION.get(name, ()):
+            return False
+    return True
 
 
 def _quantization(scope: Scope, scale: str, zero_point: str = "") -> tuple[str, float, float] | None:
@@ -247,6 +305,8 @@ def _dequantize_to_quantize(scope: Scope, node: Node) -> Site | None:
     site = _match(scope, inner)
     source = scope.producers.get(site.x) if site and site.entry.dtype == "float32" and not site.dy else None
     if site is None or source is None or not is_standard(source, "DequantizeLinear"):
+        return None
+    if not (is_plain_quantization(source) and is_plain_quantization(node)):
         return None
     before, after = (_quantization(scope, *end.input[1:3]) for end in (source, node))
     return _between_codes(site, [source, *site.nodes, node], source.input[0], before, after)

@@ -39,11 +39,10 @@ def block_size() -> int:
     x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 1, 1, 1]) for name in "xy")
     weights = numpy_helper.from_array(np.ones((1, 1, 1, 1), np.float32), "w")
     graph = helper.make_graph([helper.make_node("Conv", ["x", "w"], ["y"])], "probe", [x], [y], [weights])
-    probe = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)])
     with tempfile.TemporaryDirectory() as folder:
         settings = runtime.options(threads=1)
         settings.optimized_model_filepath = str(Path(folder, "probe.onnx"))
-        runtime.session(probe.SerializeToString(), settings)
+        runtime.session(runtime.probe_model(graph).SerializeToString(), settings)
         return max(tensor.dims[0] for tensor in onnx.load(settings.optimized_model_filepath).graph.initializer)
 
 
@@ -213,11 +212,12 @@ class _Pass:
         known = [
             value for value in values if value is not None and value.shape == (source.channels,) and value.dtype == "f4"
         ]
-        if len(known) != 4:
+        settings = attributes(node)
+        if len(known) != 4 or settings.get("training_mode") or not settings.get("spatial", 1):
             return None
         scale, shift, mean, variance = known
         with np.errstate(all="ignore"):
-            factor = scale / np.sqrt(variance + np.float32(attributes(node).get("epsilon", 1e-5)))
+            factor = scale / np.sqrt(variance + np.float32(settings.get("epsilon", 1e-5)))
             weights, bias = (
                 np.pad(part, (0, source.padded - source.channels)) for part in (factor, shift - mean * factor)
             )

@@ -9,44 +9,53 @@ from onnx import helper
 
 from onnx_act_kernels.errors import InputError
 
-from ..catalogue import DOMAIN, DOMAIN_VERSION
-from ..models.loading import Model, bodies
+from ..catalogue import ACTIVATIONS, DOMAIN, DOMAIN_VERSION
+from ..models.loading import Model
 from ..models.scope import Scope, is_standard, opset_of
+from ..models.traversal import all_nodes
 from . import runtime
 
 OLDEST_OPSET, UPGRADED_OPSET = 7, 13
 ALWAYS_LOADS = {"opset": 21, "ir_version": 10}
+ANY_DOMAIN_VERSION = 1000
+"""What ONNX Runtime writes, in each graph that it saves, for every custom domain that the process has seen."""
 
 
-def make_loadable(model: Model) -> bool:
-    """Returns whether anything had to change."""
-    proto, opset = model.proto, opset_of(model.proto)
-    if any(item.domain == DOMAIN and item.version > DOMAIN_VERSION for item in proto.opset_import):
-        raise InputError(f"{model.label} has {DOMAIN} nodes from a later release; upgrade onnx-act")
-    before = (opset, proto.ir_version)
+def make_loadable(model: Model) -> None:
+    opset, ir_version = opset_of(model.proto), model.proto.ir_version
+    for item in (item for item in model.proto.opset_import if item.domain == DOMAIN):
+        if item.version == ANY_DOMAIN_VERSION:
+            item.version = DOMAIN_VERSION
+        elif item.version > DOMAIN_VERSION:
+            raise InputError(f"{model.label} has {DOMAIN} nodes from a later release; upgrade onnx-act")
     if 0 < opset < OLDEST_OPSET:
-        _upgrade(model)
+        upgrade(model)
     elif opset > (newest := _newest("opset", opset)):
         _relabel(model, newest)
     model.proto.ir_version = _newest("ir_version", model.proto.ir_version)
-    return before != (opset_of(model.proto), model.proto.ir_version)
+    if (opset, ir_version) != (opset_of(model.proto), model.proto.ir_version):
+        model.edited = True
 
 
-def inline_functions(model: Model) -> bool:
+def inline_functions(model: Model) -> None:
     """Expand the model's own functions, so that the activations in them have types and constant slopes."""
+    proto = model.proto
+    if all(function.domain == DOMAIN for function in proto.functions):
+        return
     from onnx import inliner
 
-    if all(function.domain == DOMAIN for function in model.proto.functions):
-        return False
-    ours = [(function.domain, function.name) for function in model.proto.functions if function.domain == DOMAIN]
-    imported = {item.domain for item in model.proto.opset_import}
-    needed = {item.domain: item for function in model.proto.functions for item in function.opset_import}
-    model.proto.opset_import.extend(item for domain, item in needed.items() if domain not in imported)
-    _spell_out_defaults(model.proto)
+    ours = [(function.domain, function.name) for function in proto.functions if function.domain == DOMAIN]
+    versions = {item.domain: item.version for item in proto.opset_import}
+    for item in (item for function in proto.functions for item in function.opset_import):
+        if item.domain not in versions:
+            proto.opset_import.append(item)
+        # ONNX Runtime reads a function's nodes at the model's opset, whichever one the function names.
+        item.version = versions.setdefault(item.domain, item.version)
+    _spell_out_defaults(proto)
     model.proto = _converted(
-        model, "expand its functions", lambda: inliner.inline_selected_functions(model.proto, ours, True)
+        model, "expand its functions", lambda: inliner.inline_selected_functions(proto, ours, exclude=True)
     )
-    return True
+    model.edited = True
 
 
 def require_ir_version(proto: onnx.ModelProto, version: int) -> None:
@@ -61,7 +70,7 @@ def require_ir_version(proto: onnx.ModelProto, version: int) -> None:
 def _spell_out_defaults(proto: onnx.ModelProto) -> None:
     """ONNX's inliner ignores a function's default attributes."""
     defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in proto.functions}
-    for node in (node for body in bodies(proto) for node in body.node):
+    for node in all_nodes(proto):
         given = {attribute.name for attribute in node.attribute}
         node.attribute.extend(
             a for a in defaults.get((node.domain, node.op_type, node.overload), ()) if a.name not in given
@@ -91,7 +100,7 @@ def _newest(kind: str, wanted: int) -> int:
 def _relabel(model: Model, newest: int) -> None:
     """Sound only if no operator in the model changed after `newest`."""
     opset = opset_of(model.proto)
-    used = {node.op_type for body in bodies(model.proto) for node in body.node if node.domain in ("", "ai.onnx")}
+    used = {node.op_type for node in all_nodes(model.proto) if node.domain in ("", "ai.onnx")}
     changed = [
         name
         for name in sorted(used)
@@ -108,11 +117,32 @@ def _relabel(model: Model, newest: int) -> None:
                 item.version = min(item.version, newest)
 
 
-def _upgrade(model: Model) -> None:
-    """Up to opset 6 a one-dimensional slope is per channel. ONNX's converter would move it to the last axis."""
+def upgrade(model: Model) -> None:
+    """To `UPGRADED_OPSET`."""
     from onnx import version_converter
 
     require_ir_version(model.proto, 7)
+    inline_functions(model)
+    if opset_of(model.proto) < OLDEST_OPSET:
+        _keep_old_defaults(model.proto)
+        _keep_slopes_on_channels(model)
+    doing = f"convert it from opset {opset_of(model.proto)}"
+    model.proto = _converted(model, doing, lambda: version_converter.convert_version(model.proto, UPGRADED_OPSET))
+    model.edited = True
+
+
+def _keep_old_defaults(proto: onnx.ModelProto) -> None:
+    """Selu's changed at opset 6, and ONNX's converter does not write the old ones out."""
+    operators = [activation.op_type for activation in ACTIVATIONS.values()]
+    for node in (node for node in all_nodes(proto) if is_standard(node, *operators)):
+        given = {attribute.name for attribute in node.attribute}
+        for name, attribute in onnx.defs.get_schema(node.op_type, opset_of(proto)).attributes.items():
+            if name not in given and attribute.default_value.HasField("f"):
+                node.attribute.append(helper.make_attribute(name, attribute.default_value.f))
+
+
+def _keep_slopes_on_channels(model: Model) -> None:
+    """Up to opset 6 a one-dimensional slope is per channel. ONNX's converter would move it to the last axis."""
     root = Scope.of(model)
     for scope in root.walk():
         for node in (node for node in scope.nodes if is_standard(node, "PRelu") and len(node.input) == 2):
@@ -128,8 +158,6 @@ def _upgrade(model: Model) -> None:
                 )
                 node.input[1] = placed
     root.commit()
-    doing = f"convert it from opset {opset_of(model.proto)}"
-    model.proto = _converted(model, doing, lambda: version_converter.convert_version(model.proto, UPGRADED_OPSET))
 
 
 def _converted(model: Model, doing: str, convert: Callable[[], onnx.ModelProto]) -> onnx.ModelProto:

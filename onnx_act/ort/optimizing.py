@@ -1,7 +1,6 @@
 """Rewrites a model into a faster file that suits any machine."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -15,18 +14,12 @@ from ..models import sites
 from ..models.loading import Model, Source, open_model
 from ..models.scope import Scope, is_standard
 from ..models.sites import Site
-from . import compatibility, rewrites
+from . import compatibility, declared_shapes, portability, rewrites, runtime
+from .decisions import Decision
 
 FORMS = ("standard", "custom")
 FUSED_AFTER = ("Conv", "Gemm", "MatMul", "BatchNormalization", "Add", "Mul", "Sum", "Concat", "MaxPool", "AveragePool")
 CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
-
-
-class Decision(NamedTuple):
-    node: str
-    kernel: str
-    changed: bool
-    reason: str
 
 
 def optimize(model: Source, form: str = "custom") -> onnx.ModelProto:
@@ -45,15 +38,25 @@ def rewrite(model: Model, form: str) -> list[Decision]:
     if form not in FORMS:
         raise InputError(f"unknown form {form!r}; choose from {', '.join(FORMS)}")
     compatibility.make_loadable(model)
+    if form == "standard":
+        portability.remove_our_nodes(model)
     loadable = model.copy().proto
     compatibility.inline_functions(model)
-    root, decisions = Scope.of(model), []
+    root, decisions = portability.scope_for_rewriting(model), []
     quantized = form == "custom" and root.opset >= forms.GRAPH_OPSET
     if quantized and any(site.entry.dtype == "int8" and not site.is_custom for site in sites.find(root)):
         _make_codes_unsigned(root)
         root = Scope.of(model)
-    for site in sites.find(root, quantized):
-        nodes, reason = _decide(site, form)
+    found = sites.find(root, quantized)
+    illegal = [site for site in found if site.has_illegal_slope]
+    for site in illegal:
+        if not _can_broadcast(site):
+            site.check_slope()
+    for site in found:
+        if illegal:  # ONNX Runtime plans as if that node kept x's shape, so any other graph may fail to run
+            nodes, reason = None, f"the slope of {illegal[0].label!r} enlarges its input, which ONNX forbids"
+        else:
+            nodes, reason = _decide(site, form)
         decisions.append(Decision(site.label, site.entry.name, nodes is not None, reason))
         if nodes:
             site.replace_with(nodes)
@@ -61,8 +64,23 @@ def rewrite(model: Model, form: str) -> list[Decision]:
         model.proto = loadable
         return decisions
     compatibility.require_ir_version(model.proto, forms.FUNCTIONS_IR_VERSION if model.proto.functions else 4)
+    is_stale = declared_shapes.are_stale(root) or declared_shapes.cannot_be_checked(root)
     root.commit()
+    if is_stale:
+        declared_shapes.isolate(Scope.without_shapes(model))
+    if (refusal := _refusal(model)) and not _refusal(replace(model, proto=loadable)):
+        model.proto = loadable
+        return [decision._replace(changed=False, reason=refusal) for decision in decisions]
     return decisions
+
+
+def _refusal(model: Model) -> str | None:
+    """Why ONNX Runtime cannot load it. Its optimisers have faults that one graph escapes and an equal one does not."""
+    try:
+        runtime.session(model.proto.SerializeToString(), runtime.options(threads=1), folder=model.folder)
+    except InputError as error:
+        return f"with the rewrite, {error}"
+    return None
 
 
 def _make_codes_unsigned(root: Scope) -> None:
@@ -91,15 +109,20 @@ def _make_codes_unsigned(root: Scope) -> None:
 def _decide(site: Site, form: str) -> tuple[Nodes | None, str]:
     scope, name = site.scope, site.entry.activation.name
     if site.is_custom:
-        if form == "standard":
-            raise InputError(f"{scope.model.label} already has onnx_act nodes; start from the original model")
         return None, "already an onnx_act node"
+    if scope.parent and scope.parent.parent:
+        # ONNX Runtime gives a function's values the same names in nested subgraphs, and can then mix them up.
+        if site.entry.quantized:
+            return None, "a function body is not safe in a nested subgraph"
+        form = "standard"
+    if rewrites.lacks_stock_kernel(site):
+        if form == "standard" or site.doubt:
+            return rewrites.without_our_nodes(site), "now spelled out, as ONNX Runtime lacks this type"
+        return rewrites.portable(site), "now an onnx_act node, as ONNX Runtime lacks this type"
+    if site.doubt:
+        return None, site.doubt
     if site.entry.quantized:
         return _quantized(site) if form == "custom" else (None, "already one of ONNX Runtime's quantised operators")
-    if rewrites.lacks_stock_kernel(site):
-        if form == "standard" or scope.opset < forms.GRAPH_OPSET:
-            return None, f"needs the custom form, at opset {forms.GRAPH_OPSET} or later"
-        return rewrites.portable(site), "now an onnx_act node, as ONNX Runtime lacks this type"
     fuses = is_standard(scope.producers.get(site.x), *FUSED_AFTER)
     if simpler := rewrites.as_leaky_relu(site):
         return rewrites.in_float32(simpler, rewrites.as_standard), "now LeakyRelu, as all its slopes are equal"
@@ -114,6 +137,12 @@ def _decide(site: Site, form: str) -> tuple[Nodes | None, str]:
     if site.nodes[-1].op_type in ("Add", "Sub"):
         return None, "already two Relus"
     return rewrites.in_float32(site, rewrites.as_two_relus), "now two Relus"
+
+
+def _can_broadcast(site: Site) -> bool:
+    """Whether ONNX Runtime may run the node. Unlike ONNX, it lets a slope enlarge x."""
+    pairs = zip((site.slope_shape or ())[::-1], (site.scope.type(site.x).shape or ())[::-1], strict=False)
+    return all(1 in pair or pair[0] == pair[1] for pair in pairs if all(isinstance(dim, int) for dim in pair))
 
 
 def _quantized(site: Site) -> tuple[Nodes | None, str]:

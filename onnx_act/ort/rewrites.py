@@ -9,27 +9,30 @@ from onnx import helper
 from .. import forms
 from ..catalogue import ACTIVATIONS, DOMAIN, DOMAIN_VERSION, Entry
 from ..forms import Nodes
-from ..models.scope import import_domain
-from ..models.sites import Site
+from ..models.scope import import_domain, is_standard
+from ..models.sites import Site, is_plain_quantization
 
 
 def lacks_stock_kernel(site: Site) -> bool:
-    """ONNX Runtime has none for bfloat16, and in float64 only Relu."""
-    entry = site.entry
-    return not site.is_custom and (
-        entry.dtype == "bfloat16" or (entry.dtype == "float64" and entry.activation.name != "relu")
-    )
+    """ONNX Runtime has none for bfloat16. In float64 it has only Relu, and fails when it fuses that with a Clip."""
+    if site.is_custom:
+        return False
+    if site.entry.dtype == "float64":
+        return site.entry.activation.name != "relu" or "Clip" in site.scope.operators_in_model
+    return site.entry.dtype == "bfloat16"
 
 
 def as_leaky_relu(site: Site) -> Site | None:
     """A PReLU whose slopes are all equal, which ONNX Runtime can then fuse into a convolution."""
     slope = site.slope
-    if (
-        not isinstance(slope, np.ndarray)
-        or not site.has_finite_slope
-        or not slope.size
-        or (slope != slope.flat[0]).any()
-    ):
+    if not isinstance(slope, np.ndarray) or not site.has_finite_slope or not slope.size:
+        return None
+    if (slope != slope.flat[0]).any():
+        return None
+    # ONNX Runtime would fuse a LeakyRelu with these too, and ignore their attributes.
+    neighbours = (site.scope.producers.get(site.x), *site.scope.consumers[site.y])
+    quantizers = [node for node in neighbours if node and is_standard(node, "QuantizeLinear", "DequantizeLinear")]
+    if not all(map(is_plain_quantization, quantizers)):
         return None
     entry = site.entry._replace(activation=ACTIVATIONS["leaky_relu"])
     return replace(site, entry=entry, slope=None, params={"alpha": float(slope.flat[0])})
@@ -42,15 +45,53 @@ def as_standard(site: Site, y: str | None = None) -> Nodes:
 
 
 def as_custom(site: Site, y: str | None = None) -> Nodes:
-    entry, nodes = site.entry, []
     import_domain(site.scope.model.proto, DOMAIN, DOMAIN_VERSION)
-    inputs = site.inputs(entry.computing)
-    if isinstance(site.slope, str) and not site.is_custom and entry.dtype != entry.computing:
-        inputs[-1] = site.scope.fresh(site.slope)
-        nodes.append(forms.cast(site.slope, inputs[-1], entry.computing))
-    node = forms.custom_node(entry, inputs, [y or site.y], site.params)
+    casts, inputs = _inputs_of_kernel(site)
+    node = forms.custom_node(site.entry, inputs, [y or site.y], site.params)
     node.name = site.name
-    return [*nodes, node]
+    return [*casts, node]
+
+
+def _inputs_of_kernel(site: Site) -> tuple[Nodes, list[str]]:
+    """The inputs with the slope in the computing type, and the Cast that this may need."""
+    entry = site.entry
+    inputs = site.inputs(entry.computing)
+    if not isinstance(site.slope, str) or site.is_custom or entry.dtype == entry.computing:
+        return [], inputs
+    inputs[-1] = site.scope.fresh(site.slope)
+    return [forms.cast(site.slope, inputs[-1], entry.computing)], inputs
+
+
+def without_our_nodes(site: Site) -> Nodes:
+    """ONNX's own operator where runtimes have it for the type, and otherwise the definition in primitives."""
+    if site.entry.quantized:
+        return _between_quantizers(site)
+    if site.entry.dtype in ("float32", "float16") and not site.entry.backward:
+        return in_float32(site, as_standard)
+    casts, inputs = _inputs_of_kernel(site)
+    names = dict(zip((*site.entry.inputs, *site.entry.outputs), (*inputs, *site.outputs), strict=True))
+    nodes = forms.graph_nodes(site.entry, site.params)
+    for node in nodes:
+        names |= {name: site.scope.fresh(f"{site.y}_{name}") for name in node.output if name not in names}
+        node.input[:], node.output[:] = [names[name] for name in node.input], [names[name] for name in node.output]
+    return [*casts, *nodes]
+
+
+def _between_quantizers(site: Site) -> Nodes:
+    scope, params = site.scope, dict(site.params)
+
+    def scale_and_zero_point(side: str) -> list[str]:
+        scale, zero_point = params.pop(f"{side}_scale"), params.pop(f"{side}_zero_point")
+        return [
+            scope.add_constant(f"{site.y}_{side}_scale", np.array(scale, np.float32)),
+            scope.add_constant(f"{site.y}_{side}_zero_point", np.array(zero_point, site.entry.dtype)),
+        ]
+
+    x, y = scope.fresh(site.x), scope.fresh(site.y)
+    first = helper.make_node("DequantizeLinear", [site.x, *scale_and_zero_point("x")], [x])
+    last = helper.make_node("QuantizeLinear", [y, *scale_and_zero_point("y")], [site.y])
+    real = replace(site, entry=site.entry._replace(dtype="float32"), x=x, params=params)
+    return [first, *as_standard(real, y), last]
 
 
 def as_two_relus(site: Site, y: str | None = None) -> Nodes:

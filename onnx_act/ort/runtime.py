@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
+import onnx
 import onnxruntime as ort
+from onnxruntime.capi import onnxruntime_inference_collection
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
 from onnx_act_kernels.errors import InputError, MissingToolError
@@ -16,6 +19,8 @@ from onnx_act_kernels.errors import InputError, MissingToolError
 from ..models.tensors import element_code, element_name
 from ..native import get_library_path
 
+StockSession: TypeAlias = onnxruntime_inference_collection.InferenceSession
+"""ONNX Runtime's own class, also when `onnxruntime.InferenceSession` has been replaced by ours."""
 CPU = "CPUExecutionProvider"
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 FAILURES: tuple[type[Exception], ...] = (
@@ -33,18 +38,28 @@ def options(threads: int = 0, library: bool = False) -> ort.SessionOptions:
     return settings
 
 
+def probe_model(graph: onnx.GraphProto) -> onnx.ModelProto:
+    """Around a small graph that asks ONNX Runtime a question, in versions that every release loads."""
+    return onnx.helper.make_model(graph, ir_version=8, opset_imports=[onnx.helper.make_opsetid("", 13)])
+
+
+def one_line(error: BaseException) -> str:
+    """An error's text, without ONNX Runtime's source locations."""
+    text = re.sub(
+        r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ", "", str(error)
+    )
+    return " ".join(text.split())[:400] or type(error).__name__
+
+
 @contextmanager
 def explained(doing: str) -> Iterator[None]:
-    """Turn ONNX Runtime's errors into one line, without its source locations."""
+    """Turn ONNX Runtime's errors into ours, which say in one line what could not be done."""
     try:
         yield
     except FAILURES as error:
         if isinstance(error, MissingToolError):
             raise
-        text = re.sub(
-            r"^\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h|cpp):\d+ .*?\)( const)?( \[with .*?\])? ", "", str(error)
-        )
-        raise InputError(f"ONNX Runtime cannot {doing}: {' '.join(text.split())[:400]}") from error
+        raise InputError(f"ONNX Runtime cannot {doing}: {one_line(error)}") from error
 
 
 def session(
@@ -58,7 +73,7 @@ def session(
     if folder:
         settings.add_session_config_entry(EXTERNAL_DATA_FOLDER, str(folder))
     with explained("load the model"):
-        made = ort.InferenceSession(model, settings, [provider], enable_fallback=False)
+        made = StockSession(model, settings, [provider], enable_fallback=False)
     if provider not in made.get_providers():
         raise MissingToolError(f"the provider {provider} is installed, but did not start")
     return made

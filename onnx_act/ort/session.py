@@ -1,36 +1,30 @@
-"""A drop-in for ONNX Runtime's InferenceSession.
+"""A drop-in for ONNX Runtime's InferenceSession: whatever that runs, this runs, and faster where it can."""
 
-ONNX Runtime optimises the model first, with every activation as a standard operator. Those that it has not fused
-are then swapped for ours, and the result is loaded as it is. That graph suits one processor, so it is never kept.
-"""
-
-import os
-import tempfile
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnxruntime as ort
 
-from ..catalogue import DOMAIN
-from ..models.loading import MissingDataError, Model, Source, open_model, weight_bytes
-from ..native import get_library_path
-from . import compatibility, runtime
-from .swapping import Swap
+from onnx_act_kernels.errors import InputError
 
-SIDE_FILE = "session.optimized_model_external_initializers_file_name"
-SIDE_FILE_FROM_BYTES = 1 << 23
-_options_lock = threading.RLock()
+from ..models.loading import Source, is_too_large_for_bytes, open_model
+from . import metadata, options, runtime
+from .attempt import Attempt
+from .decisions import Decision
 
 
-class InferenceSession(ort.InferenceSession):
+class InferenceSession(runtime.StockSession):
     """Takes the same arguments as `onnxruntime.InferenceSession`, and also an `onnx.ModelProto`."""
 
-    replaced: int
-    """How many activations were put on our kernels at load."""
+    decisions: Sequence[Decision] = ()
+    """For each activation, what was done or why it was left."""
+    _model_path: str | None
+    _model_bytes: bytes | None
 
     def __init__(
         self,
@@ -40,112 +34,97 @@ class InferenceSession(ort.InferenceSession):
         provider_options: Sequence[dict] | None = None,
         **kwargs: Any,
     ) -> None:
-        self._source, self._given_options, self._kwargs = path_or_bytes, sess_options, kwargs
-        self._provider_arguments, self.replaced = (providers, provider_options), 0
-        if _is_runtime_format(path_or_bytes):
-            self._load(path_or_bytes, sess_options)
-            return
+        self._fault_in_model: InputError | None = None
+        if isinstance(path_or_bytes, onnx.ModelProto):
+            path_or_bytes = self._stored(path_or_bytes)
         try:
-            model = open_model(path_or_bytes, self._entry(runtime.EXTERNAL_DATA_FOLDER))
-        except MissingDataError as error:  # the options may hold that data in memory
-            if sess_options is None or isinstance(path_or_bytes, onnx.ModelProto):
+            super().__init__(path_or_bytes, sess_options, providers, provider_options, **kwargs)
+        except runtime.FAILURES as refusal:
+            if self._fault_in_model is None:
                 raise
-            try:
-                self._load(path_or_bytes, sess_options)
-            except runtime.FAILURES:
-                raise error from None
-            return
+            raise _explained_refusal(type(refusal), str(self._fault_in_model)) from refusal
 
-        changed = compatibility.make_loadable(model) or isinstance(path_or_bytes, onnx.ModelProto)
-        swap = Swap(model, enabled=_runs_on_cpu(providers, sess_options))
-        source = model.proto.SerializeToString() if changed or swap.changed_model else path_or_bytes
-        entries = (
-            {runtime.EXTERNAL_DATA_FOLDER: str(model.folder)} if model.folder and isinstance(source, bytes) else {}
-        )
-        self._needs_library = swap.has_candidates or any(item.domain == DOMAIN for item in model.proto.opset_import)
-        if not swap.has_candidates or not self._load_swapped(source, entries, model, swap):
-            with self._options(entries) as options:
-                self._load(source, options)
+    @property
+    def replaced(self) -> int:
+        """How many activations run on our kernels."""
+        return sum(decision.changed for decision in self.decisions)
 
-    def set_providers(
-        self, providers: Sequence[Any] | None = None, provider_options: Sequence[dict] | None = None
+    def _stored(self, proto: onnx.ModelProto) -> bytes | Path:
+        if not is_too_large_for_bytes(proto):
+            return proto.SerializeToString()
+        model = open_model(proto)
+        self._scratch = model.scratch  # `set_providers` reads the model again
+        (path := Path(model.scratch.name, "model.onnx")).write_bytes(model.proto.SerializeToString())
+        return path
+
+    def _create_inference_session(
+        self, providers: Any, provider_options: Any, disabled_optimizers: Iterable[str] | None = None
     ) -> None:
-        InferenceSession.__init__(self, self._source, self._given_options, providers, provider_options, **self._kwargs)
+        """ONNX Runtime calls this for each load: when it is constructed, in `set_providers` and when it falls back."""
+        source, given = self._model_path or self._model_bytes or b"", self._sess_options_initial
+        load = partial(self._load, arguments=(providers, provider_options, disabled_optimizers))
+        attempt, failure = Attempt(source, given, disabled_optimizers or (), load), None
+        try:
+            loaded = attempt.load_faster(on_cpu=_runs_on_cpu(providers, given))
+            if attempt.shapes:
+                self._report_shapes(attempt.shapes)
+        except Exception as error:  # whatever went wrong with our rewrite, the caller's model may be fine
+            loaded, failure = False, error
+            attempt.leave_all(f"the rewrite failed: {runtime.one_line(error)}")
+        if not loaded:
+            self._load_original(attempt, source, load, failure)
+        self.decisions = attempt.decisions
+        if failure:
+            message = f"onnx-act cannot speed this model up, and leaves it to ONNX Runtime: {runtime.one_line(failure)}"
+            warnings.warn(message, RuntimeWarning, stacklevel=4)
 
-    def get_session_options(self) -> ort.SessionOptions:
-        return self._given_options or ort.SessionOptions()
+    def _report_shapes(self, shapes: metadata.Shapes) -> None:
+        self._inputs_meta = metadata.with_shapes(self.get_inputs(), shapes.inputs)
+        self._outputs_meta = metadata.with_shapes(self.get_outputs(), shapes.outputs)
+        overridable = self.get_overridable_initializers()
+        self._overridable_initializers = metadata.with_shapes(overridable, shapes.overridable_initializers)
 
-    def _load(self, source: Any, options: ort.SessionOptions | None) -> None:
-        super().__init__(source, options, *self._provider_arguments, **self._kwargs)
+    def _load_original(self, attempt: Attempt, source: str | bytes, load: Any, failure: Exception | None) -> None:
+        try:
+            with options.borrowed(self._sess_options_initial) as settings:
+                load(source, settings)
+        except runtime.FAILURES:
+            with suppress(Exception):
+                if attempt.load_without_library():
+                    return
+            if isinstance(failure, InputError) and failure.__cause__.__class__ not in runtime.FAILURES:
+                self._fault_in_model = failure
+            raise
 
-    def _load_swapped(self, source: Any, entries: dict[str, str], model: Model, swap: Swap) -> bool:
-        def optimize(extra_entries: dict[str, str], **settings: Any) -> None:
-            with self._options(entries | extra_entries, enable_profiling=False, **settings) as options:
-                ort.InferenceSession(source, options, [runtime.CPU], **self._kwargs)
-
-        if self.get_session_options().optimized_model_filepath:
-            optimize({})  # the caller gets ONNX Runtime's own graph, which needs no library
-        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as name:
-            path = Path(name, "optimized.onnx")
-            # With a side file the weights never pass through Python, but the caller's options would log a warning.
-            large = weight_bytes(model.proto) > (1 << 30 if self._given_options else SIDE_FILE_FROM_BYTES)
-            extra = {SIDE_FILE: "optimized.data"} if large or model.folder else {}
-            extra |= {} if self._given_options else {"session.disable_prepacking": "1"}
-            optimize(extra, optimized_model_filepath=str(path), intra_op_num_threads=1, log_severity_level=3)
-            optimized = Model(onnx.ModelProto.FromString(path.read_bytes()), model.label, Path(name))
-            replaced = swap.finish(optimized)
-            path.write_bytes(optimized.proto.SerializeToString())
-            del optimized
-            moved = {runtime.EXTERNAL_DATA_FOLDER: name} if self._entry(runtime.EXTERNAL_DATA_FOLDER) else {}
-            level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-            try:
-                with self._options(moved, graph_optimization_level=level, optimized_model_filepath="") as options:
-                    self._load(path, options)
-            except runtime.FAILURES:
-                if self._given_options is None:
-                    raise
-                return False  # options can name weights that the optimised graph no longer has
-        self.replaced = replaced
-        return True
-
-    def _entry(self, key: str) -> str:
-        with suppress(RuntimeError):
-            return self.get_session_options().get_session_config_entry(key)
-        return ""
-
-    @contextmanager
-    def _options(self, entries: dict[str, str], **settings: Any) -> Iterator[ort.SessionOptions]:
-        """Options cannot be copied, so the caller's are changed for the moment and put back."""
-        options = self.get_session_options()
-
-        def apply(entries: dict[str, str], settings: dict[str, Any]) -> None:
-            for key, value in entries.items():
-                if value != self._entry(key):  # an entry cannot be removed, but an empty one counts as unset
-                    options.add_session_config_entry(key, value)
-            for name, value in settings.items():
-                setattr(options, name, value)
-
-        with _options_lock if self._given_options else threading.Lock():
-            if self._needs_library:
-                options.register_custom_ops_library(get_library_path())
-            before = {key: self._entry(key) for key in entries}, {name: getattr(options, name) for name in settings}
-            apply(entries, settings)
-            try:
-                yield options
-            finally:
-                apply(*before)
+    def _load(self, source: str | bytes, settings: ort.SessionOptions, arguments: tuple) -> None:
+        """Wrappers read these attributes to make sessions of their own, so afterwards they hold what was given."""
+        given = self._model_path, self._model_bytes
+        self._model_path, self._model_bytes = (None, source) if isinstance(source, bytes) else (source, None)
+        self._sess_options = settings
+        try:
+            super()._create_inference_session(*arguments)
+        finally:
+            self._model_path, self._model_bytes = given
+            self._sess_options = self._sess_options_initial or ort.SessionOptions()
 
 
-def _is_runtime_format(source: Source) -> bool:
-    if isinstance(source, bytes):
-        return source[4:8] == b"ORTM"
-    return isinstance(source, str | os.PathLike) and Path(source).suffix == ".ort"
-
-
-def _runs_on_cpu(providers: Sequence[Any] | None, options: ort.SessionOptions | None) -> bool:
+def _runs_on_cpu(providers: Sequence[Any] | None, given: ort.SessionOptions | None) -> bool:
     """Another provider takes what it wants of the model, and our nodes would only cut that into pieces."""
     if not providers:
-        return options is None or not options.has_providers()
+        return given is None or not given.has_providers()
     names = [item if isinstance(item, str) else item[0] for item in providers]
     working = set(ort.get_available_providers()) - {"AzureExecutionProvider"}  # that one runs no nodes
     return next((name for name in names if name in working), runtime.CPU) == runtime.CPU
+
+
+def _explained_refusal(stock_class: type, message: str) -> Exception:
+    """Our message, in an error that callers can catch as ONNX Runtime's own or as an InputError."""
+    return _also_input_error(stock_class)(message)
+
+
+@cache
+def _also_input_error(stock_class: type) -> type:
+    def reduce(error: Exception) -> tuple:  # pickle cannot find a class that is made at run time
+        return _explained_refusal, (stock_class, str(error))
+
+    return type(stock_class.__name__, (InputError, stock_class), {"__reduce__": reduce})

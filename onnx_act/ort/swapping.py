@@ -4,57 +4,142 @@ from dataclasses import replace
 
 import onnx
 
-from ..models import sites
+from ..models import names, sites
 from ..models.loading import Model
-from ..models.scope import Scope, attributes, is_standard
+from ..models.scope import Node, Scope, attributes, is_standard
 from ..models.sites import Site
-from . import blocked, compatibility, padding, rewrites
+from . import blocked, compatibility, declared_shapes, padding, rewrites
+from .decisions import Decision
+
+FUSED = "ONNX Runtime fused it into a neighbour, or removed it"
 
 
 class Swap:
-    """Making one leaves each activation as a single node: a standard float32 operator if it can be, else ours."""
+    """Finds a model's activations. `prepare` is the first pass, and `finish` the second."""
 
-    def __init__(self, model: Model, enabled: bool) -> None:
-        self.changed_model = enabled and compatibility.inline_functions(model)
-        root = Scope.of(model)
-        found = sites.find(root, quantized=False)  # also when not enabled, for it refuses illegal slopes
-        candidates = [site for site in found if enabled and _may_gain(site)]
-        quantized_relu = enabled and any(site.entry.quantized for site in sites.find(root)) if not candidates else False
-        self.has_candidates = bool(candidates) or quantized_relu
-        self._types = root.values
-        recognised = {id(node) for site in found for node in site.nodes}
-        activations = (node for scope in root.walk() for node in scope.nodes if is_standard(node, *sites.STANDARD))
-        self._all_recognised = all(id(node) in recognised for node in activations)
+    def __init__(self, model: Model) -> None:
+        self.model, self._root = model, Scope.of(model)
+        self._sites = sites.find(self._root, quantized=False)
+        self._reasons = {id(site): _reason_to_leave(site) for site in self._sites}
+        self._candidates = [site for site in self._sites if not self._reasons[id(site)]]
+        recognised = {id(node) for site in self._sites for node in site.nodes}
+        self._unrecognised = [
+            node
+            for scope in self._root.walk()
+            for node in scope.nodes
+            if is_standard(node, *sites.STANDARD) and id(node) not in recognised
+        ]
+        self._tracked: dict[str, Decision] = {}
+        """By the name of the node that ONNX Runtime is given, what is said of it unless the second pass swaps it."""
+        self._proven: set[str] = set()
+        self.may_change_shapes = False
+        """Whether ONNX Runtime may infer other shapes from the prepared model than from the caller's."""
+        self.has_illegal_slope = any(site.has_illegal_slope for site in self._sites)
 
-        blocks = bool(candidates) and blocked.block_size() > 1
-        widened = {id(site) for site in padding.pad_channels(root, candidates)} if blocks else set()
-        edits = [(site, nodes) for site in candidates if (nodes := _single_node(site, id(site) in widened))]
+    @property
+    def may_gain(self) -> bool:
+        if self._candidates:
+            return True
+        # A Relu between quantisers, and ONNX Runtime's own quantised LeakyRelu, become sites only in the second pass.
+        if self._root.operators_in_model.isdisjoint(("QuantizeLinear", "QLinearLeakyRelu")):
+            return False
+        return any(site.entry.quantized and not site.doubt for site in sites.find(self._root))
+
+    @property
+    def adds_casts_to_slopes(self) -> bool:
+        return any(isinstance(site.slope, str) and site.entry.dtype == "bfloat16" for site in self._candidates)
+
+    def decisions_to_leave(self, reason: str | None = None) -> list[Decision]:
+        """For when no activation is swapped: all for this reason, or each for its own."""
+        if self._tracked:
+            return [each._replace(changed=False, reason=reason or each.reason) for each in self._tracked.values()]
+        own = [
+            Decision(site.label, site.entry.name, False, self._reasons[id(site)] or FUSED) for site in self._sites
+        ] + [_unrecognised(node) for node in self._unrecognised]
+        return [each._replace(reason=reason or each.reason) for each in own]
+
+    def prepare(self) -> None:
+        """Leave each activation as one node with a name of its own: a standard float32 operator if it can be."""
+        root, decisions = self._root, self.decisions_to_leave()
+        taken: set[str] = set()
+        is_restructured = self.model.edited  # its functions are expanded, or its opset has changed
+        for node in (*(site.named_node for site in self._sites), *self._unrecognised):
+            if not node.name or node.name in taken:
+                node.name = root.fresh(f"{node.op_type}_{node.output[0]}")
+                self.model.edited = True
+            self._tracked[node.name] = decisions[len(taken)]
+            taken.add(node.name)
+        self._proven = {site.name for site in self._sites if not site.doubt}
+
+        if self.model.overridden:
+            # ONNX Runtime folds the file's values, and not the options'. So it must fold just what it would without us.
+            edits = [(site, rewrites.as_custom(site)) for site in self._candidates if rewrites.lacks_stock_kernel(site)]
+        else:
+            padded = padding.pad_channels(root, self._candidates) if blocked.block_size() > 1 else []
+            widened = {id(site) for site in padded}
+            edits = [(site, nodes) for site in self._candidates if (nodes := _single_node(site, id(site) in widened))]
+        # A graph that only has new node names is optimised as stock would, so stale shapes do it no more harm.
+        is_stale = bool(edits or is_restructured) and declared_shapes.are_stale(root)
         for site, nodes in edits:
             site.replace_with(nodes)
         if edits:
-            compatibility.require_ir_version(model.proto, 4)
+            compatibility.require_ir_version(self.model.proto, 4)
             root.commit()
-            self.changed_model = True
+            self.model.edited = True
+        self.may_change_shapes = is_stale or is_restructured
+        if is_stale:
+            declared_shapes.forget_all(self.model.proto.graph)
 
-    def finish(self, optimized: Model) -> int:
-        """Swap in our operators, and say how many."""
-        root = Scope.of(optimized, infer=False)
-        # ONNX Runtime saves few types, and ONNX cannot infer past its operators.
-        # But a value that kept its name kept its type.
-        root.values = self._types | root.values
-        root.only_float_type = "float32" if self._all_recognised else None
-        found = [_absorb_casts(site) for site in sites.find(root) if _may_gain(site)]
+    def finish(self, optimized: Model) -> list[Decision]:
+        """Swap our operators in for the activations that ONNX Runtime has left."""
+        names.remove_shadowing(optimized.proto.graph)
+        root = Scope.without_shapes(optimized)
+        # ONNX cannot infer past ONNX Runtime's operators. But a value that kept its name kept its type and shape.
+        root.values |= {name: value for name, value in self._root.values.items() if value.type.tensor_type.elem_type}
+        root.only_float_type = self._type_of_standard_activations()
+        found = [_absorb_casts(site) for site in sites.find(root) if self._is_safe(site) and _may_gain(site)]
+        decisions = dict(self._tracked)
+        for site in found:
+            known = next((node.name for node in site.nodes if node.name in decisions), None)
+            label = decisions[known].node if known else site.label
+            decisions[known or site.y] = Decision(label, site.entry.name, True, "runs on our kernel")
         for scope in root.walk():
-            blocked.swap_in(scope, found)
+            blocked.swap_in(scope, [site for site in found if not site.dy])  # gradients are our nodes already
         compatibility.require_ir_version(optimized.proto, 4)
         root.commit()
-        return len(found)
+        declared_shapes.forget_all(optimized.proto.graph)
+        declared_shapes.separate_input_dimensions(optimized.proto.graph)
+        return list(decisions.values())
+
+    def _is_safe(self, site: Site) -> bool:
+        """What the first pass proved of a node still holds, though its shapes may be unknown by now."""
+        if site.name in self._proven and not site.is_spelled_out:
+            return True
+        return not site.doubt
+
+    def _type_of_standard_activations(self) -> str | None:
+        """For those in the optimised graph whose type is not saved."""
+        if self._unrecognised:
+            return None
+        if self.model.overridden and any(site.entry.dtype == "float16" for site in self._sites):
+            return None
+        return "float32"
+
+
+def _unrecognised(node: Node) -> Decision:
+    reason = "its type is unknown or has no kernel, or it has an attribute that we do not model"
+    return Decision(node.name or node.output[0], sites.STANDARD[node.op_type].name, False, reason)
+
+
+def _reason_to_leave(site: Site) -> str | None:
+    if site.doubt:
+        return site.doubt
+    return None if _may_gain(site) else "ONNX Runtime fuses a Relu, or keeps its layout through it"
 
 
 def _may_gain(site: Site) -> bool:
-    """A float Relu is nearly always fused, and when it is not, it already keeps the layout."""
-    plain_relu = site.entry.activation.name == "relu" and not site.entry.quantized and not site.is_custom
-    return not site.dy and (not plain_relu or rewrites.lacks_stock_kernel(site))
+    is_plain_relu = site.entry.activation.name == "relu" and not site.entry.quantized and not site.is_custom
+    return not is_plain_relu or rewrites.lacks_stock_kernel(site)
 
 
 def _single_node(site: Site, widened: bool) -> list[onnx.NodeProto] | None:
@@ -74,9 +159,9 @@ def _absorb_casts(site: Site) -> Site:
     """Where ONNX Runtime has left both casts around a float16 activation, our float16 kernel does all three."""
     scope = site.scope
     before, after = scope.producers.get(site.x), scope.sole_consumer(site.y)
-    if not (before and after and is_standard(before, "Cast") and is_standard(after, "Cast")) or isinstance(
-        site.slope, str
-    ):
+    if not (before and after and is_standard(before, "Cast") and is_standard(after, "Cast")):
+        return site
+    if site.dy or isinstance(site.slope, str):
         return site
     types = site.entry.dtype, scope.type(before.input[0]).dtype, attributes(after)["to"]
     if types != ("float32", "float16", onnx.TensorProto.FLOAT16):

@@ -1,5 +1,6 @@
 """`validate`: the one way in, for Python, the command line and the test assertions."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +14,12 @@ from .report import Check, Report
 if TYPE_CHECKING:
     from ..models.loading import Source
     from .inputs import Inputs, Shapes
+
+
+def check_bound(name: str, value: float | None) -> None:
+    """Nothing is over NaN or infinity, so either would pass anything."""
+    if value is not None and not 0 <= value < math.inf:
+        raise InputError(f"{name} must be a finite number, zero or more, not {value}")
 
 
 def validate(
@@ -44,10 +51,12 @@ def validate(
         (shard, exhaustive, "a shard is a part of an exhaustive run"),
         (runner, any(folders), "a runner is for a bundle"),
         (tolerance is not None, against is not None, "a tolerance is for comparing against an original"),
-        (True, seed >= 0 and (max_ulp or 0) >= 0 and (tolerance or 0) >= 0, "seeds and bounds must be zero or more"),
+        (True, seed >= 0, "a seed must be zero or more"),
     ):
         if used and not is_allowed:
             raise InputError(rule)
+    check_bound("a bound in ULP", max_ulp)
+    check_bound("a tolerance", tolerance)
 
     def check_model(source: "Source") -> Iterator[Check]:
         from . import comparison, nodes, running
@@ -56,9 +65,10 @@ def validate(
         model = running.open_runnable(source)
         feeds = feeds_for(model, inputs, shapes, seed)
         if against is not None:
-            yield from comparison.compare(model, running.open_runnable(against), feeds, provider, tolerance)
+            original = running.open_runnable(against)
+            yield from comparison.compare(model, original, feeds, provider, tolerance, generated=inputs is None)
         # A model that agrees with its original has been checked, even if it has no activation.
-        checks = nodes.check_nodes(model, feeds, provider, max_ulp)
+        checks = nodes.check_nodes(model, feeds, provider, max_ulp, generated=inputs is None)
         yield from (check for check in checks if against is None or check.message != nodes.NO_ACTIVATION)
 
     report = Report(seed=seed)

@@ -1,160 +1,212 @@
-"""Compares a model with the one that it was made from, and finds where they first part."""
+"""Compares a model's outputs with those of the one that it was made from."""
 
 import math
-import re
-import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 
-from onnx_act_kernels.dtypes import DTYPES, FLOAT_TYPES
+from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError
 
-from ..accuracy import Witness
 from ..models.loading import Model
-from ..models.scope import Scope, is_standard
+from ..models.tensors import element_name
+from ..models.traversal import weights
 from ..ort import runtime
-from ..ort.taps import Taps
+from ..ort.portability import has_our_nodes
+from ..progress import track
+from .closeness import Expected, Finding
+from .divergence import clear_difference, first_divergence
 from .inputs import Feed, declared
+from .jitter import JitteredModel
+from .precision import Grid, Precision, coarsest, precision_of
+from .randomness import random_nodes, with_fixed_seeds
 from .report import FAIL, PASS, UNPROVEN, Check
-from .running import has_custom_nodes
+from .running import Outputs, Run, collect_outputs, output_names
 
-TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-2, "bfloat16": 1e-1}
-QUANTIZED_TOLERANCE = {"both": 5e-2, "one": 3e-1}
 AGAINST = "against the original"
+MAX_DRAWS = 32
+LOST_IN_NOISE = 0.25
+"""A mean difference beyond this is never a pass, even if rounding moves the original as far."""
+HOPELESS_AFTER_DRAWS, HOPELESS_SHARE = 4, 0.1
+"""With this share of the elements still far off by then, more draws would only make the failure slower."""
 
 
 def compare(
-    model: Model, original: Model, feeds: list[Feed], provider: str = runtime.CPU, tolerance: float | None = None
+    model: Model,
+    original: Model,
+    feeds: list[Feed],
+    provider: str = runtime.CPU,
+    tolerance: float | None = None,
+    generated: bool = False,
 ) -> Iterator[Check]:
     """The feeds are for `model`. One with our nodes is run twice: in stock ONNX Runtime, and with the library."""
-    for kind in ("inputs", "outputs"):
-        ours, theirs = (
-            sorted(declared(m) if kind == "inputs" else (v.name for v in m.proto.graph.output))
-            for m in (model, original)
-        )
-        if ours != theirs:
-            raise InputError(f"{model.label} has the {kind} {ours}, but {original.label} has {theirs}")
-    types = declared(original)
-    their_feeds = [{name: _as_declared(name, array, types) for name, array in feed.items()} for feed in feeds]
-    tolerance = default_tolerance(model, original) if tolerance is None else tolerance
-    expected = _outputs(original, their_feeds, runtime.CPU, False)
-    for library in (False, True)[: 1 + has_custom_nodes(model)]:
-        runner = "ONNX Runtime" + " with the library" * library
-        checks = [
-            check_tensors(model.label, name, runner, arrays, expected[name], tolerance)
-            for name, arrays in _outputs(model, feeds, provider, library).items()
+    names, their_names = output_names(model), output_names(original)
+    for kind, ours, theirs in (("inputs", declared(model), declared(original)), ("outputs", names, their_names)):
+        if sorted(ours) != sorted(theirs):
+            raise InputError(f"{model.label} has the {kind} {sorted(ours)}, but {original.label} has {sorted(theirs)}")
+    if names != their_names:
+        message = f"are in the order {names}, not {their_names}"
+        yield Check(model.label, "the outputs", "ONNX Runtime", AGAINST, FAIL, message=message)
+        return
+    precisions = precision_of(original), precision_of(model)
+    if generated:
+        feeds = [_spread_over_grids(feed, precisions[0].grids | precisions[1].grids) for feed in feeds]
+    baseline = Baseline(original, model, feeds, precisions)
+    model = with_fixed_seeds(model)
+    runners = {"ONNX Runtime": False}
+    if has_our_nodes(model):
+        runners["ONNX Runtime with the library"] = True
+    for runner, library in runners.items():
+        run = Run(model, feeds, provider, library)
+        checks = baseline.check(run.outputs(), model.label, runner, tolerance)
+        if any(check.status == FAIL and check.witness for check in checks):
+            yield from baseline.locate_fault(run, runner, tolerance)
+        for check in checks:
+            is_unlabelled = generated and check.status == PASS
+            yield replace(check, message=f"{check.message} on generated inputs") if is_unlabelled else check
+
+
+class Baseline:
+    """The original's outputs, and how far they move when it rounds as coarsely as either model does."""
+
+    def __init__(
+        self, original: Model, other: Model, feeds: list[Feed], precisions: tuple[Precision, Precision]
+    ) -> None:
+        types = declared(original)
+        own_feeds = [{name: _as_declared(name, array, types) for name, array in feed.items()} for feed in feeds]
+        self._run = Run(with_fixed_seeds(original), own_feeds)
+        self._precisions = precisions
+        self._converted_types = _stored_types(other) - _stored_types(original)
+        self._is_random = any(random_nodes(model) for model in (original, other))
+        float_type = coarsest(*(each.float_type for each in self._precisions))
+        self._expected = [
+            [Expected(name, array, float_type) for array in arrays]
+            for name, arrays in zip(output_names(original), self._run.outputs(), strict=True)
         ]
-        if any(check.status == FAIL for check in checks):
-            yield from _first_divergence((model, original), (feeds, their_feeds), provider, library, tolerance, runner)
-        yield from checks
+        self._draws = 0
+
+    def check(self, outputs: Outputs, subject: str, runner: str, tolerance: float | None = None) -> list[Check]:
+        """Each draw of rounding noise can only add leeway, so no more are made than it takes to pass."""
+        judged = self._judge(outputs, subject, runner, tolerance)
+        if any(may_pass_later for _, may_pass_later in judged):
+            for _ in track(range(self._draws, MAX_DRAWS), "measuring the effect of rounding"):
+                self._draw()
+                judged = self._judge(outputs, subject, runner, tolerance)
+                if not any(may_pass_later for _, may_pass_later in judged):
+                    break
+        return [_as_inconclusive(check) if self._is_random else check for check, _ in judged]
+
+    def locate_fault(self, run: Run, runner: str, tolerance: float | None) -> Iterator[Check]:
+        limit = clear_difference(self._precisions) if tolerance is None else tolerance
+        if found := first_divergence(run, self._run, limit):
+            node, finding = found
+            assert finding.witness
+            name = f"{finding.witness.output}, the first tensor to diverge, from {node.op_type} {node.name!r}"
+            message = _explain_failure(finding.worst, limit, are_floats=True)
+            yield Check(
+                run.model.label, name, runner, AGAINST, FAIL, finding.elements, witness=finding.witness, message=message
+            )
+
+    @cached_property
+    def _jittered(self) -> JitteredModel:
+        return JitteredModel(self._run.model, *self._precisions)
+
+    def _draw(self) -> None:
+        self._draws += 1
+        run = self._run._replace(model=self._jittered.next_draw())
+        session = run.session(optimize=False)
+        with suppress(InputError):  # noise may push a computed index out of range, and such a run shows nothing
+            for arrays, expected in zip(collect_outputs(session, run.feeds), self._expected, strict=True):
+                for array, each in zip(arrays, expected, strict=False):
+                    each.observe(array)
+
+    def _judge(self, outputs: Outputs, subject: str, runner: str, tolerance: float | None) -> list[tuple[Check, bool]]:
+        """For each output its check, and whether that is a failure which more draws may turn into a pass."""
+        judged = []
+        for name, actual, expected in zip(output_names(self._run.model), outputs, self._expected, strict=True):
+            check = partial(Check, subject, name, runner, AGAINST)
+            if mismatch := self._mismatch(actual, expected):
+                judged.append((check(FAIL, message=mismatch), False))
+                continue
+            finding = _merged([each.judge(array, tolerance) for array, each in zip(actual, expected, strict=True)])
+            are_floats = all(each.is_float for each in expected)
+            # Quantised codes differ by one in many places, whereas other integers rarely differ at all.
+            are_codes = self._precisions[0].quantizes_activations and all(array.itemsize == 1 for array in actual)
+            is_lost = tolerance is None and finding.typical > LOST_IN_NOISE and not are_codes
+            status, message = _verdict(finding, tolerance, are_floats, is_lost)
+            is_hopeless = self._draws >= HOPELESS_AFTER_DRAWS and (is_lost or finding.far_share > HOPELESS_SHARE)
+            goes_by_draws = finding.witness is not None and (tolerance is None or not are_floats)
+            may_pass_later = status == FAIL and goes_by_draws and not is_hopeless
+            judged.append((check(status, finding.elements, witness=finding.witness, message=message), may_pass_later))
+        return judged
+
+    def _mismatch(self, actual: list[np.ndarray], expected: list[Expected]) -> str | None:
+        if (shapes := [array.shape for array in actual]) != (wanted := [each.shape for each in expected]):
+            return f"has shape {', '.join(map(str, shapes))}, not {', '.join(map(str, wanted))}"
+        for array, each in zip(actual, expected, strict=True):
+            is_conversion = each.is_float and array.dtype.name in self._converted_types
+            if array.dtype != each.values.dtype and not is_conversion:
+                return f"is {array.dtype.name}, not {each.values.dtype.name}"
+        return None
+
+
+def _merged(findings: list[Finding]) -> Finding:
+    shown = max(findings, key=lambda each: (not each.is_close, each.worst), default=Finding(True, 0))
+    return shown._replace(
+        elements=sum(each.elements for each in findings),
+        worst=max((each.worst for each in findings), default=0),
+        typical=max((each.typical for each in findings), default=0),
+    )
+
+
+def _verdict(finding: Finding, tolerance: float | None, are_floats: bool, is_lost: bool) -> tuple[str, str]:
+    if not finding.is_close:
+        return FAIL, _explain_failure(finding.worst, tolerance, are_floats)
+    if finding.witness and not finding.elements:
+        return UNPROVEN, "is all NaN, which proves nothing"
+    if is_lost:
+        cause = "rounding moves the original as far, so we cannot tell; try real inputs, or a finer precision"
+        return UNPROVEN, f"differs by {finding.worst:.3g}, but {cause}"
+    if not finding.worst:
+        return PASS, "equal"
+    return PASS, f"differs by {finding.worst:.2g}" + (" (within rounding)" if tolerance is None else "")
+
+
+def _as_inconclusive(check: Check) -> Check:
+    if check.status != FAIL or not check.witness:
+        return check
+    return replace(check, status=UNPROVEN, message="differs, but the model has random nodes, so we cannot tell why")
+
+
+def _explain_failure(worst: float, tolerance: float | None, are_floats: bool) -> str:
+    if not are_floats:
+        return "has other values, which rounding does not explain"
+    limit = "more than rounding explains" if tolerance is None else f"over {tolerance:g}"
+    advice = f"--tolerance {worst * 1.01:.3g} would pass" if math.isfinite(worst) else "no tolerance would pass"
+    return f"differs by {worst:.3g}, {limit}; {advice}"
+
+
+def _spread_over_grids(feed: Feed, grids: dict[str, Grid]) -> Feed:
+    """A quantised input was calibrated for some range. Standard normal values may be cut off, or lost in one step."""
+    spread = dict(feed)
+    for name, array in feed.items():
+        if name in grids and array.dtype.name in FLOAT_TYPES:
+            _, low, high = grids[name]
+            standard_deviation = (high - low) / 8
+            spread[name] = np.asarray(np.clip(array * standard_deviation + (low + high) / 2, low, high), array.dtype)
+    return spread
+
+
+def _stored_types(model: Model) -> set[str]:
+    """The float types of its inputs and weights. An output may follow these to a new type, as in a float16 version."""
+    found = {kind.dtype for kind in declared(model).values()}
+    found |= {element_name(tensor.data_type) for tensor in weights(model.proto) if len(tensor.dims) > 1}
+    return {dtype for dtype in FLOAT_TYPES if dtype in found}
 
 
 def _as_declared(name: str, array: np.ndarray, types: dict) -> np.ndarray:
     wanted = types[name].dtype if name in types else None
     return array.astype(wanted) if wanted in FLOAT_TYPES and array.dtype.name in FLOAT_TYPES else array
-
-
-def default_tolerance(*models: Model) -> float:
-    """By the coarsest type that either computes in."""
-    scopes = [list(Scope.of(model).walk()) for model in models]
-    operators = [" ".join({node.op_type for scope in each for node in scope.nodes}) for each in scopes]
-    if all("QuantizeLinear" in names for names in operators):
-        return QUANTIZED_TOLERANCE["both"]
-    if len({bool(re.search("[Qq]uantizeLinear|NBits", names)) for names in operators}) > 1:  # weights alone count too
-        return QUANTIZED_TOLERANCE["one"]
-    used = {scope.type(name).dtype for each in scopes for scope in each for name in scope.values}
-    return max((limit for dtype, limit in TOLERANCES.items() if dtype in used), default=0)
-
-
-def _outputs(model: Model, feeds: list[Feed], provider: str, library: bool) -> dict[str, list]:
-    session = runtime.session(model.proto.SerializeToString(), runtime.options(library=library), provider, model.folder)
-    results = zip(*(runtime.run(session, feed) for feed in feeds), strict=True)
-    return {value.name: list(result) for value, result in zip(session.get_outputs(), results, strict=True)}
-
-
-def _arrays(value: Any) -> Iterator[np.ndarray]:
-    """Sequences and maps count as the tensors in them."""
-    if isinstance(value, list | dict):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _arrays(item)
-    elif value is not None:
-        yield np.asarray(value)
-
-
-def check_tensors(subject: str, name: str, runner: str, actual: list, expected: list, tolerance: float) -> Check:
-    check, actual, expected = partial(Check, subject, name, runner, AGAINST), [*_arrays(actual)], [*_arrays(expected)]
-    if (shapes := [a.shape for a in actual]) != (wanted := [e.shape for e in expected]):
-        return check(FAIL, message=f"has shape {', '.join(map(str, shapes))}, not {', '.join(map(str, wanted))}")
-    measured = [_deviation(name, *pair) for pair in zip(actual, expected, strict=True)]
-    worst, witness, _ = max(measured, key=lambda item: item[0], default=(0.0, None, 0))
-    elements = sum(item[2] for item in measured)
-    if worst > tolerance:
-        advice = f"--tolerance {worst * 1.01:.3g} would pass" if math.isfinite(worst) else "no tolerance would pass"
-        return check(FAIL, elements, witness=witness, message=f"differs by {worst:.3g}, over {tolerance:g}; {advice}")
-    if not elements and witness:
-        return check(UNPROVEN, message="is all NaN, which proves nothing")
-    return check(PASS, elements, witness=witness, message=f"differs by {worst:.2g}" if worst else "equal")
-
-
-def _deviation(name: str, actual: np.ndarray, expected: np.ndarray) -> tuple[float, Witness | None, int]:
-    """The worst difference relative to the element's size plus the tensor's mean size; and how many are not NaN."""
-    if not expected.size or expected.dtype.kind in "OUSc":
-        return 0 if np.array_equal(actual, expected) else math.inf, None, expected.size
-    with np.errstate(all="ignore"):
-        got, wanted = np.atleast_1d(actual).astype(np.float64), np.atleast_1d(expected).astype(np.float64)
-        typical = np.abs(wanted[np.isfinite(wanted)]).mean() if np.isfinite(wanted).any() else 0
-        scale = 255 if expected.dtype.name in ("int8", "uint8") else np.abs(wanted) + typical
-        deviation = np.abs(got - wanted) / scale
-    deviation[np.isnan(deviation)] = np.inf
-    deviation[(got == wanted) | (np.isnan(got) & np.isnan(wanted))] = 0
-    at = tuple(map(int, np.unravel_index(deviation.argmax(), deviation.shape)))
-    return float(deviation[at]), Witness(name, at, {}, float(wanted[at]), float(got[at])), int((wanted == wanted).sum())
-
-
-def _first_divergence(
-    models: tuple[Model, Model],
-    feeds: tuple[list[Feed], list[Feed]],
-    provider: str,
-    library: bool,
-    tolerance: float,
-    runner: str,
-) -> Iterator[Check]:
-    """Among the tensors that have the same name in both. The original's wait on disk, not in memory."""
-    root, original = (Scope.of(model.copy()) for model in models)
-    names = [
-        name
-        for name in root.producers
-        if name in original.producers and not is_standard(root.producers[name], "Constant")
-    ]
-    names = [name for name in names if {root.type(name).dtype, original.type(name).dtype} <= DTYPES.keys()]
-    failures: dict[int, Check] = {}
-    with tempfile.TemporaryDirectory() as folder:
-        stored: dict[int, list[tuple[Path, np.dtype, tuple]]] = {at: [] for at in range(len(names))}
-
-        def store(at: int, arrays: list[np.ndarray]) -> None:
-            stored[at].append((path := Path(folder, f"{at}-{len(stored[at])}"), arrays[0].dtype, arrays[0].shape))
-            path.write_bytes(arrays[0].tobytes())
-
-        def match(at: int, arrays: list[np.ndarray]) -> None:
-            path, dtype, shape = stored[at].pop(0)
-            node = root.producers[names[at]]
-            label = f"{names[at]}, the first tensor to diverge, from {node.op_type} {node.name!r}"
-            expected = [np.fromfile(path, dtype).reshape(shape)]
-            if (check := check_tensors(models[0].label, names[at], runner, arrays, expected, tolerance)).status == FAIL:
-                failures.setdefault(at, replace(check, name=label))
-
-        for scope, listener, given, on, ours in (
-            (original, store, feeds[1], runtime.CPU, False),
-            (root, match, feeds[0], provider, library),
-        ):
-            taps = Taps(scope)
-            for at, name in enumerate(names):
-                taps.add(scope, scope.producers[name], [name], partial(listener, at))
-            taps.run(given, on, ours)
-    if failures:
-        yield failures[min(failures)]

@@ -2,8 +2,10 @@
 
 import os
 import re
+import sys
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,15 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
+from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError
 
+from ..documents import printable
+from ..models import external_data
 from ..models.loading import Model
-from ..models.scope import Type, type_of
+from ..models.scope import Scope, Type, type_of
 from .cases import mixed_signs
+from .indices import table_size
 
 Feed = dict[str, np.ndarray]
 Inputs = str | os.PathLike | Mapping[str, Any] | None
@@ -32,12 +38,29 @@ def feeds_for(model: Model, given: Inputs = None, shapes: Shapes | None = None, 
         return [_generated(model, wanted, dict(shapes or {}), np.random.default_rng(seed))]
     if shapes:
         raise InputError("give either inputs or shapes to generate them in, not both")
-    feeds = [dict(given)] if isinstance(given, Mapping) else _read(Path(given), list(wanted))
     optional = {value.name: type_of(value) for value in model.proto.graph.input}
+    feeds = [dict(given)] if isinstance(given, Mapping) else _read(Path(given), list(wanted), optional.keys())
     for feed in feeds:
-        if missing := sorted(wanted.keys() - feed.keys()) or sorted(feed.keys() - optional.keys()):
+        if missing := sorted(wanted.keys() - feed.keys()):
             raise InputError(f"{model.label} takes the inputs {list(wanted)}, but got {list(feed)}: see {missing[0]!r}")
-    return [{name: _checked(name, np.asarray(array), optional[name]) for name, array in feed.items()} for feed in feeds]
+    notes: list[str] = []
+    usable = [_usable(feed, optional, notes) for feed in feeds]
+    for note in dict.fromkeys(notes):
+        print(f"note: {printable(f'{model.label}: {note}')}", file=sys.stderr)
+    return usable
+
+
+def input_files(given: Path) -> list[Path]:
+    """The files that `feeds_for` may read for this path, and the expected outputs that lie among them."""
+    if not os.path.isdir(given):
+        return [given]
+    tensors = [path for folder in _test_data_folders(given) for path in folder.glob("*.pb")]
+    data = []
+    for path in tensors:
+        with suppress(OSError, DecodeError):
+            if external_data.is_external(tensor := onnx.load_tensor(path)):
+                data.append(path.parent / external_data.location(tensor))
+    return tensors + data
 
 
 def declared(model: Model) -> dict[str, Type]:
@@ -45,8 +68,11 @@ def declared(model: Model) -> dict[str, Type]:
     return {value.name: type_of(value) for value in model.proto.graph.input if value.name not in constants}
 
 
-def read_array(path: Path) -> Any:
-    """One array from a .npy file, or a dictionary of them from a .npz file."""
+def read_array(path: Path, names: Container[str] = ()) -> Any:
+    """One array from a .npy file, or a dictionary of them from a .npz file.
+
+    There only unnamed arrays and those in `names` are read. The others are None, as labels may be pickled.
+    """
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)  # mapping checks the header against the file's size
         if isinstance(loaded, np.ndarray):
@@ -54,7 +80,7 @@ def read_array(path: Path) -> Any:
         with loaded:
             if sum(member.file_size for member in loaded.zip.infolist()) > MAX_FILE_BYTES:
                 raise InputError(f"{path} unpacks to over {MAX_FILE_BYTES >> 30} GiB")
-            return dict(loaded)
+            return {name: loaded[name] if name in names or name.startswith("arr_") else None for name in loaded}
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from error
     except InputError:
@@ -65,10 +91,14 @@ def read_array(path: Path) -> Any:
         raise InputError(f"cannot read {path}: {cause}") from error
 
 
-def _read(path: Path, names: list[str]) -> list[Feed]:
+def _test_data_folders(path: Path) -> list[Path]:
+    return sorted(path.glob("test_data_set_*")) or [path]
+
+
+def _read(path: Path, names: list[str], accepted: Container[str]) -> list[Feed]:
     if path.is_dir():
-        return [_read_test_data(folder, names) for folder in sorted(path.glob("test_data_set_*")) or [path]]
-    loaded = read_array(path)
+        return [_read_test_data(folder, names) for folder in _test_data_folders(path)]
+    loaded = read_array(path, accepted)
     if not isinstance(loaded, dict):
         if len(names) != 1:
             raise InputError(f"{path} holds one array, but the model takes {len(names)}; use a .npz file")
@@ -89,13 +119,35 @@ def _read_test_data(folder: Path, names: list[str]) -> Feed:
     return feed
 
 
-def _checked(name: str, array: np.ndarray, wanted: Type) -> np.ndarray:
-    if wanted.dtype == "bfloat16" and array.dtype == "V2":  # how NumPy saves it
-        array = array.view(wanted.dtype)
-    if array.dtype.name != wanted.dtype and wanted.dtype != "object":
-        raise InputError(f"the input {name!r} is {array.dtype.name}, but the model takes {wanted.dtype}")
-    _check_shape(name, array.shape, wanted)
-    return np.asarray(array, wanted.dtype, order="C")
+def _usable(feed: Feed, types: dict[str, Type], notes: list[str]) -> Feed:
+    """The arrays that the model takes, in its types. What had to be done for that is added to `notes`."""
+    if extra := [name for name in feed if name not in types]:
+        notes.append(f"it takes no input named {' or '.join(map(repr, extra))}, so that is not used")
+    usable = {}
+    for name in (name for name in feed if name in types):
+        array, wanted = np.asarray(feed[name]), types[name]
+        if wanted.dtype == "bfloat16" and array.dtype == "V2":  # how NumPy saves it
+            array = array.view(wanted.dtype)
+        if array.dtype.name != wanted.dtype and wanted.dtype != "object":
+            _check_convertible(name, array, wanted.dtype)
+            notes.append(f"the input {name!r} is {array.dtype.name}, and was converted to {wanted.dtype}")
+        _check_shape(name, array.shape, wanted)
+        usable[name] = np.asarray(array, wanted.dtype, order="C")
+    return usable
+
+
+def _check_convertible(name: str, array: np.ndarray, dtype: str | None) -> None:
+    """Another width is an accident of how the array was made. Integers for floats may lack their preprocessing."""
+    mismatch = f"the input {name!r} is {array.dtype.name}, but the model takes {dtype}"
+    with np.errstate(all="ignore"):
+        if array.dtype.name in FLOAT_TYPES and dtype in FLOAT_TYPES:
+            fits = np.array_equal(np.isfinite(array), np.isfinite(array.astype(dtype)))
+        elif array.dtype.kind in "iu" and dtype and np.dtype(dtype).kind in "iu":
+            fits = np.array_equal(array, array.astype(dtype))
+        else:
+            raise InputError(mismatch)
+    if not fits:
+        raise InputError(f"{mismatch}, which cannot hold its values")
 
 
 def _check_shape(name: str, shape: tuple[int, ...], wanted: Type) -> None:
@@ -124,7 +176,25 @@ def _generated(model: Model, wanted: dict[str, Type], shapes: dict[str, Any], ra
         raise InputError(f"the inputs of {model.label} would have over {MAX_ELEMENTS:,} elements: {chosen}")
     if any(len(shape) > 32 or min(shape, default=0) < 0 for shape in chosen.values()):
         raise InputError(f"a shape has a negative size, or over 32 dimensions: {chosen}")
-    return {name: _values(name, shape, wanted[name].dtype, random) for name, shape in chosen.items()}
+    integers = [name for name, kind in wanted.items() if kind.dtype and np.dtype(kind.dtype).kind in "iu"]
+    root = Scope.of(model) if integers else None
+    feed = {}
+    for name, shape in chosen.items():
+        dtype = wanted[name].dtype
+        rows = table_size(root, name) if root and name in integers else None
+        feed[name] = _indices(shape, dtype, rows, random) if rows and dtype else _values(name, shape, dtype, random)
+    return feed
+
+
+def _indices(shape: tuple[int, ...], dtype: str, rows: int, random: np.random.Generator) -> np.ndarray:
+    """Every row of the table if there are enough elements, and else one from each of as many equal parts."""
+    count, rows = prod(shape), min(rows, int(np.iinfo(dtype).max) + 1)
+    if count >= rows:
+        values = np.arange(count) % rows
+    else:
+        edges = np.linspace(0, rows, count + 1).astype(np.int64)
+        values = random.integers(edges[:-1], edges[1:])
+    return random.permutation(values).astype(dtype).reshape(shape)
 
 
 def _default_shape(name: str, kind: Type, sizes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:

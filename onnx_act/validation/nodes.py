@@ -12,7 +12,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from ..accuracy import CONTRACT, GRAPH_FORM, NOTHING, STOCK, Standard, Verdict, judge
-from ..catalogue import DOMAIN
 from ..models import sites
 from ..models.loading import Model
 from ..models.scope import Scope
@@ -26,7 +25,8 @@ from .inputs import Feed
 from .report import SKIPPED, UNPROVEN, Check
 from .suite import call
 
-OURS, REAL, PROBE = "onnx-act", "real inputs", "probe"
+OURS = "onnx-act"
+REAL, GENERATED, PROBE = "real inputs", "generated inputs", "probe"
 NO_ACTIVATION = "has no activation to check"
 MAX_VISITS = 100
 """Of a node in a loop."""
@@ -49,23 +49,26 @@ def split_tapped(site: Site, arrays: list[np.ndarray]) -> tuple[dict[str, np.nda
     return tensors | ({"slope": site.slope} if isinstance(site.slope, np.ndarray) else {}), arrays[count:]
 
 
-def check_nodes(model: Model, feeds: list[Feed], provider: str, max_ulp: float | None) -> Iterator[Check]:
-    root = Scope.of(model.copy())
-    judges = [_Judge(site, provider, max_ulp) for site in sites_of(root)]
+def check_nodes(
+    model: Model, feeds: list[Feed], provider: str, max_ulp: float | None, generated: bool
+) -> Iterator[Check]:
+    root, inputs = Scope.of(model.copy()), GENERATED if generated else REAL
+    judges = [_Judge(site, provider, max_ulp, inputs) for site in sites_of(root)]
     probes = [_probe_model(judge.site) for judge in judges]  # before the taps change the graph
     taps = Taps(root)
     for each in judges:
         taps.add(each.site.scope, each.site.nodes[-1], tapped_names(each.site), each.visit)
     taps.run(feeds, provider)
     if not judges:
-        yield Check(model.label, "model", provider, REAL, UNPROVEN, message=NO_ACTIVATION)
+        yield Check(model.label, "model", provider, inputs, UNPROVEN, message=NO_ACTIVATION)
     for each, probe in track(list(zip(judges, probes, strict=True)), "probing"):
         each.probe(probe)
         yield from each.checks(model.label)
 
 
 class _Judge:
-    def __init__(self, site: Site, provider: str, max_ulp: float | None) -> None:
+    def __init__(self, site: Site, provider: str, max_ulp: float | None, inputs: str) -> None:
+        self.inputs = inputs
         self.site, self.provider, self.visits, self.seen_slope = site, provider, 0, site.slope
         self.name = f"{site.label} [{site.entry.name}]"
         # A function body may be the standard operator or the graph form.
@@ -80,7 +83,9 @@ class _Judge:
         if self.visits <= MAX_VISITS:
             tensors, outputs = split_tapped(self.site, arrays)
             self.seen_slope = np.array(tensors["slope"]) if "slope" in tensors else None
-            self._judge(REAL, tensors, outputs)
+            if "slope" in tensors:
+                self.site.check_shapes(tensors["slope"].shape, tensors["x"].shape)
+            self._judge(self.inputs, tensors, outputs)
 
     def probe(self, model: onnx.ModelProto) -> None:
         site, entry = self.site, self.site.entry
@@ -96,8 +101,6 @@ class _Judge:
 
     def _judge(self, inputs: str, tensors: dict[str, np.ndarray], stock_outputs: list[np.ndarray]) -> None:
         entry, params = self.site.entry, self.site.params
-        if "slope" in tensors and not tensors["x"].ndim:
-            tensors = tensors | {"slope": tensors["slope"].reshape(())}
         stock_outputs = stock_outputs[:1] + [sums.reshape(tensors["slope"].shape) for sums in stock_outputs[1:]]
         for runner, outputs in ((self.stock_name, stock_outputs), (OURS, call(entry, tensors, params))):
             verdict = judge(entry, tensors, params, outputs, self.standards[runner])
@@ -106,11 +109,11 @@ class _Judge:
     def checks(self, subject: str) -> Iterator[Check]:
         for runner in self.standards:
             check = partial(Check.of, subject, self.name, runner)
-            real = self.verdicts.get((runner, REAL), NOTHING)
+            real = self.verdicts.get((runner, self.inputs), NOTHING)
             if real.witness or not real.ok:
-                yield check(REAL, real)
+                yield check(self.inputs, real)
             else:
-                yield Check(subject, self.name, runner, REAL, SKIPPED, message="these inputs bring it no values")
+                yield Check(subject, self.name, runner, self.inputs, SKIPPED, message="these inputs bring it no values")
             yield check(PROBE, self.verdicts[runner, PROBE])
 
 
@@ -138,7 +141,8 @@ def _probe_model(site: Site) -> onnx.ModelProto:
         [numpy_helper.from_array(value, name) for name, value in constants.items() if value is not None],
     )
     proto = scope.model.proto
-    functions = [function for function in proto.functions if function.domain == DOMAIN and site.is_custom]
+    called = {(node.domain, node.op_type) for node in site.nodes}
+    functions = [function for function in proto.functions if (function.domain, function.name) in called]
     return onnx.ModelProto(
         ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import, functions=functions, graph=graph
     )

@@ -1,19 +1,41 @@
-"""Opens a model so that stock ONNX Runtime can run it."""
+"""Opens a model so that stock ONNX Runtime can run it, and runs it."""
 
+from collections.abc import Iterator
 from math import prod
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
+import onnxruntime as ort
 
 from onnx_act_kernels.errors import InputError
 
-from .. import forms
-from ..catalogue import DOMAIN
 from ..models import sites
-from ..models.loading import Model, Source, bodies, open_model
+from ..models.loading import Model, Source, open_model
 from ..models.scope import Scope
-from ..ort import compatibility, rewrites
+from ..models.traversal import all_nodes
+from ..ort import compatibility, portability, runtime
+from .inputs import Feed
 
 MAX_TENSOR_ELEMENTS = 1 << 30
+Outputs = list[list[np.ndarray]]
+"""For each output, its tensors from all feeds."""
+
+
+class Run(NamedTuple):
+    model: Model
+    feeds: list[Feed]
+    provider: str = runtime.CPU
+    library: bool = False
+
+    def session(self, optimize: bool = True) -> ort.InferenceSession:
+        settings = runtime.options(library=self.library)
+        if not optimize:
+            settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        return runtime.session(self.model.proto.SerializeToString(), settings, self.provider, self.model.folder)
+
+    def outputs(self) -> Outputs:
+        return collect_outputs(self.session(), self.feeds)
 
 
 def open_runnable(source: Source | Model) -> Model:
@@ -27,24 +49,16 @@ def open_runnable(source: Source | Model) -> Model:
         for name in scope.producers:
             if prod(dim for dim in scope.type(name).shape or () if isinstance(dim, int)) > MAX_TENSOR_ELEMENTS:
                 raise InputError(f"{model.label}: the tensor {name!r} has over {MAX_TENSOR_ELEMENTS:,} elements")
-    if not sites.whole_export(root) and root.opset >= forms.GRAPH_OPSET:
-        lacking = [site for site in sites.find(root) if rewrites.lacks_stock_kernel(site)]
-        for site in lacking:
-            site.replace_with(rewrites.portable(site))
-        if lacking:
-            compatibility.require_ir_version(model.proto, forms.FUNCTIONS_IR_VERSION)
-            root.commit()
+    for site in sites.find(root):
+        site.check_slope()
+    portability.supply_missing_kernels(model)
     return model
-
-
-def has_custom_nodes(model: Model) -> bool:
-    return any(node.domain == DOMAIN for body in bodies(model.proto) for node in body.node)
 
 
 def _check_operators(model: Model) -> None:
     """ONNX Runtime adds a few operators of its own to the standard domain, so it has the last word on those."""
     local = {(function.domain, function.name) for function in model.proto.functions}
-    for node in (node for body in bodies(model.proto) for node in body.node):
+    for node in all_nodes(model.proto):
         known = (
             node.domain.startswith(("com.microsoft", "ai.onnx"))
             or not node.domain
@@ -52,3 +66,24 @@ def _check_operators(model: Model) -> None:
         )
         if not known and (node.domain, node.op_type) not in local:
             raise InputError(f"{model.label} uses the unknown operator {node.op_type!r} of the domain {node.domain!r}")
+
+
+def output_names(model: Model) -> list[str]:
+    return [value.name for value in model.proto.graph.output]
+
+
+def collect_outputs(session: ort.InferenceSession, feeds: list[Feed]) -> Outputs:
+    results = zip(*(runtime.run(session, feed) for feed in feeds), strict=True)
+    return [list(_arrays(list(result))) for result in results]
+
+
+def _arrays(value: Any) -> Iterator[np.ndarray]:
+    """Sequences and maps count as the tensors in them. Python's floats in a map were float32."""
+    if isinstance(value, dict):
+        yield np.array(list(value), object)
+        yield np.array(list(value.values()), np.float32)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _arrays(item)
+    elif value is not None:
+        yield np.asarray(value)

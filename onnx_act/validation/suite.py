@@ -19,14 +19,17 @@ GUARD, GUARD_BYTE = 64, 0xA5
 
 
 def check_cases(subject: str, runner_name: str, runner: Runner, cases: list[Case], standard: Standard) -> list[Check]:
-    """One check for the default parameters, and one for the others, which have their own bound."""
+    """One check for the default parameters, and one for the others, which have their own bound.
+
+    Only our own kernels promise the same bits at every position. Another runtime's need only keep the bound.
+    """
     entry, first = cases[0].entry, np.empty(0)
     verdicts: dict[str, Verdict] = {}
     for case, outputs in zip(cases, runner(cases), strict=True):
         group = "default parameters" if entry.activation.are_defaults(case.params) else "other parameters"
         if outputs is None:
             verdict, cause = Verdict(False, np.inf, 0, 1), "wrote outside its output"
-        elif case.prefix_of_first:
+        elif case.prefix_of_first and not standard.foreign:
             verdict = _same_bits(entry, case.tensors["x"], outputs[0], first[..., : outputs[0].shape[-1]])
             cause = "a result depends on its position"
         else:

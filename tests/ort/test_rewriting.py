@@ -7,34 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnx_act as oa
-from helpers import conv_net, model, normal, op_types, run, saved
+from helpers import assert_same, conv_net, model, normal, op_types, run, saved
 from onnx_act.catalogue import ACTIVATIONS
 from onnx_act.models import sites
 from onnx_act.models.loading import open_model
 from onnx_act.models.scope import Scope
 from onnx_act.ort import runtime
-
-
-def each_way(source, feed):
-    """The outputs through the session and through each optimised file."""
-    custom, standard = oa.optimize(source), oa.optimize(source, "standard")
-    for rewritten in (custom, standard):
-        if all(value.type.tensor_type.HasField("shape") for value in (*rewritten.graph.input, *rewritten.graph.output)):
-            onnx.checker.check_model(rewritten, full_check=True)
-    assert {node.domain for node in standard.graph.node} <= {"", "com.microsoft"}
-    sessions = [runtime.run(oa.InferenceSession(each, runtime.options(1)), feed) for each in (source, custom)]
-    return [*sessions, run(custom, feed), run(custom, feed, library=True), run(standard, feed)]
-
-
-def assert_same(source, feed, expected=None, replaced=None, tolerance=2e-5):
-    expected = run(source, feed) if expected is None else expected
-    for way, outputs in enumerate(each_way(source, feed)):
-        for actual, wanted in zip(outputs, expected, strict=True):
-            scale = np.abs(np.nan_to_num(np.asarray(wanted, float), posinf=0, neginf=0)).max(initial=1)
-            assert actual.shape == np.shape(wanted)
-            np.testing.assert_allclose(actual, wanted, rtol=tolerance, atol=tolerance * scale, err_msg=f"way {way}")
-    assert replaced is None or oa.InferenceSession(source).replaced == replaced
-
 
 SLOPE = normal(8, seed=2)
 SPELLINGS = {
@@ -145,14 +123,10 @@ def test_the_slopes_axis_follows_the_models_opset(opset, expected):
     assert [value.name for value in oa.optimize(graph).graph.input] == ["x"]
 
 
-@pytest.mark.parametrize("use", [oa.InferenceSession, oa.optimize, oa.validate])
-@pytest.mark.parametrize(
-    ("shape", "slope", "message"),
-    [("1, 2, 3", (2,), r"\(1, 2, 3\).*\(2, 1\)"), ("1, 2", (3, 2), r"\(3, 2\).*\(1, 2\)")],
-)
-def test_an_illegal_slope_is_refused_at_load(use, shape, slope, message):
-    with pytest.raises(oa.InputError, match=f"the node 'bad'.*{message}"):
-        use(model(f"g (float[{shape}] x) => (float[] y) {{ [bad] y = PRelu(x, k) }}", k=normal(*slope)))
+@pytest.mark.parametrize("use", [oa.optimize, oa.validate])
+def test_a_slope_that_no_runtime_can_broadcast_is_refused(use):
+    with pytest.raises(oa.InputError, match=r"the node 'bad'.*\(1, 2, 3\).*\(2, 1\)"):
+        use(model("g (float[1, 2, 3] x) => (float[] y) { [bad] y = PRelu(x, k) }", k=normal(2)))
 
 
 @pytest.mark.parametrize(

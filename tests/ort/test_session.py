@@ -78,9 +78,11 @@ def test_weights_that_the_options_hold_in_memory(tmp_path):
     }
     path = saved(net, tmp_path / "net.onnx", save_as_external_data=True, location="gone", size_threshold=0)
     options.add_external_initializers(list(weights), list(weights.values()))
-    assert_runs_conv_net(oa.InferenceSession(path, options))
+    with pytest.warns(RuntimeWarning, match="weights in the session options"):
+        assert_runs_conv_net(oa.InferenceSession(path, options))
     (tmp_path / "gone").unlink()
-    assert_runs_conv_net(oa.InferenceSession(path, options))
+    with pytest.warns(RuntimeWarning, match="gone, which is missing"):
+        assert_runs_conv_net(oa.InferenceSession(path, options))
 
 
 @pytest.mark.parametrize("activation", ["Relu(a)", "LeakyRelu(a)", "PRelu(a, half)"])

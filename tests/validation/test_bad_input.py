@@ -98,7 +98,8 @@ BAD_INPUTS = {
         "cannot read",
     ),
     "name": (lambda file: np.savez(file, image=X), "takes the inputs ['x'], but got ['image']"),
-    "type": (lambda file: np.savez(file, x=X.astype(float)), "is float64, but the model takes float32"),
+    "type": (lambda file: np.savez(file, x=X.astype("u1")), "is uint8, but the model takes float32"),
+    "range": (lambda file: np.savez(file, x=X * np.float64(1e300)), "float32, which cannot hold its values"),
     "shape": (lambda file: np.save(file, X[0]), "has shape (3, 8, 8)"),
 }
 
@@ -123,6 +124,8 @@ def test_bad_input_files(kind, tmp_path, capsys):
         (["--inputs", "missing.npy"], "No such file"),
         (["--shard", "1/2"], "part of an exhaustive run"),
         (["--max-ulp", "nan"], "zero or more"),
+        (["--against", "net.onnx", "--tolerance", "nan"], "zero or more"),
+        (["--against", "net.onnx", "--tolerance", "inf"], "finite"),
         (["--json", "net.onnx"], "inputs are never changed"),
         (["--json", "net.onnx/report.json"], "cannot write"),
     ],

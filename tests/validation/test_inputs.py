@@ -46,3 +46,27 @@ def test_generated_inputs_are_seeded_signed_and_valid_as_indices():
     assert first["x"].min() < -1 < 1 < first["x"].max()
     assert set(first["ids"].flat) == set(first["keep"].flat) == {0, 1}
     assert oa.validate(graph, shapes={"T": 7}).checks[0].elements == 7
+
+
+def test_float64_arrays_and_labels_beside_the_inputs_are_used_with_a_note(tmp_path, capsys):
+    np.savez(tmp_path / "batch.npz", x=X.astype(float), labels=[3, 4], names=np.array(["cat", None], object))
+    (feed,) = feeds_for(open_model(conv_net()), tmp_path / "batch.npz")
+    assert (list(feed), feed["x"].tobytes()) == (["x"], X.tobytes())
+    unused, converted = capsys.readouterr().err.splitlines()
+    assert "'labels' or 'names'" in unused
+    assert "is float64, and was converted to float32" in converted
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("y = Gather(table, ids)", range(20)),
+        ("y = Gather<axis = 1>(table, ids)", range(3)),
+        ("n = Add(ids, two) y = Gather(table, n)", range(18)),
+        ("a = Gather(table, ids) b = Gather<axis = -1>(table, ids) y = ReduceSum(a)", range(3)),
+        ("n = Mul(ids, two) y = Gather(table, n)", range(2)),
+    ],
+)
+def test_generated_integers_cover_the_smallest_table_that_they_index(body, expected):
+    graph = model(f"g (int64[50] ids) => (float[] y) {{ {body} }}", table=normal(20, 3), two=2)
+    assert set(feeds_for(open_model(graph))[0]["ids"]) == set(expected)

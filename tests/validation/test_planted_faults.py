@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 import onnx_act as oa
-from helpers import conv_net, model, normal
+from helpers import conv_net, model, normal, run
 from onnx_act import reference
 from onnx_act.catalogue import ACTIVATIONS
 from onnx_act.testing import assert_activation, assert_same_model, assert_valid
@@ -173,3 +173,24 @@ def test_quantised_weights_alone_get_the_quantised_tolerance():
     quantised = model(text % "w = DequantizeLinear(codes, step)", codes=np.rint(weights * 32).astype("i1"), step=1 / 32)
     assert_same_model(quantised, model(text % "", w=weights))
     assert not oa.validate(quantised, against=model(text % "", w=-weights)).ok
+
+
+def onnx_runtimes_elu(x, alpha):
+    return run(oa.export("elu", alpha=alpha), {"x": x})[0]
+
+
+def pytorchs_elu(x, alpha):
+    torch = pytest.importorskip("torch")
+    return torch.nn.functional.elu(torch.from_numpy(x), alpha).numpy()
+
+
+@pytest.mark.parametrize("function", [onnx_runtimes_elu, pytorchs_elu])
+def test_with_a_bound_of_its_own_another_runtimes_elu_passes(function):
+    assert assert_activation("elu", function, max_ulp=1000).ok
+
+
+def test_a_bound_of_its_own_still_catches_faults_and_can_be_strict():
+    with pytest.raises(AssertionError, match="ULP against a bound"):
+        assert_activation("leaky_relu", wrong_tail, max_ulp=1000)
+    with pytest.raises(AssertionError):
+        assert_activation("elu", KERNEL_FAULTS["exp(x) − 1"][1], max_ulp=1000, strict=True)

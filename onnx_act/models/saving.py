@@ -1,0 +1,39 @@
+"""Writes a model, with a copy of its external data beside it."""
+
+import os
+import re
+import secrets
+from pathlib import Path
+
+from onnx_act_kernels import files
+
+from . import external_data
+from .loading import Model, named_data_files
+
+ALIGNMENT = 64
+
+
+def save(model: Model, path: str | os.PathLike) -> None:
+    """The data gets a name that is free, so an earlier model there stays whole until the new one has replaced it."""
+    model, destination = model.copy(), Path(os.path.realpath(path))
+    superseded = _data_saved_with(destination) - model.data_files
+    with files.staged(path) as scratch:
+        if model.folder and (stored := model.external_tensors()):
+            name = f"{destination.name}.data"
+            if os.path.lexists(destination.with_name(name)):
+                name = f"{destination.name}.{secrets.token_hex(4)}.data"
+            with scratch.with_name(name).open("wb") as data:
+                for tensor in stored:
+                    data.write(bytes(-data.tell() % ALIGNMENT))
+                    offset = data.tell()
+                    data.writelines(external_data.chunks(tensor, model.folder))
+                    external_data.point_at(tensor, name, offset, data.tell() - offset)
+        scratch.write_bytes(model.proto.SerializeToString())
+    for file in superseded:
+        file.unlink(missing_ok=True)
+
+
+def _data_saved_with(path: Path) -> set[Path]:
+    """The data file that an earlier `save` to this path wrote. Other files may belong to other models too."""
+    our_name = re.compile(rf"{re.escape(path.name)}(\.[0-9a-f]{{8}})?\.data")
+    return {file for file in named_data_files(path) if file.parent == path.parent and our_name.fullmatch(file.name)}

@@ -1,0 +1,168 @@
+"""The attempt to load a faster version of a model. Any step may fail, and the session then loads the original.
+
+ONNX Runtime optimises the model first, with every activation as a standard operator. Those that it has not fused
+are then swapped for ours, and the result is loaded as it is. That graph suits one processor, so it is never kept.
+"""
+
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime as ort
+
+from ..catalogue import DOMAIN
+from ..models import names
+from ..models.loading import Model, open_model
+from ..models.traversal import weight_bytes
+from ..native import get_library_path
+from . import compatibility, metadata, options, portability, runtime
+from .decisions import Decision
+from .swapping import Swap
+
+SIDE_FILE = "session.optimized_model_external_initializers_file_name"
+SIDE_FILE_FROM_BYTES = 1 << 23
+SIDE_FILE_FROM_BYTES_WITH_OPTIONS = 1 << 30
+"""With a side file the weights never pass through Python, but putting the caller's options back logs a warning."""
+Load = Callable[[str | bytes, ort.SessionOptions], None]
+
+
+class Attempt:
+    def __init__(
+        self, source: str | bytes, given: ort.SessionOptions | None, disabled_optimizers: Iterable[str], load: Load
+    ) -> None:
+        self._source, self._given, self._load = source, given, load
+        self._disabled_optimizers = set(disabled_optimizers)
+        self._swap: Swap | None = None
+        self.decisions: list[Decision] = []
+        self.shapes: metadata.Shapes | None = None
+        """As stock reports them, if a rewritten graph was loaded."""
+
+    def load_faster(self, on_cpu: bool) -> bool:
+        """Returns False, with nothing loaded, if the caller's model is best as it is."""
+        if self._is_runtime_format():
+            return self._load_runtime_format()
+        model = self._open()
+        if not on_cpu:
+            self._swap = Swap(model.copy())
+            self.leave_all("another provider has the whole model")
+            portability.remove_our_nodes(model)
+            return self._load_if_edited(model)
+        needs_edits = model.edited
+        compatibility.inline_functions(model)
+        self._swap = Swap(model)
+        if self._swap.may_gain:
+            self._load_swapped(self._swap)
+            return True
+        self.decisions = self._swap.decisions_to_leave()
+        if portability.has_our_nodes(model):  # in a blocked graph that ONNX Runtime saved
+            self._load_model(model, get_library_path())
+            return True
+        return needs_edits and self._load_if_edited(model)
+
+    def load_without_library(self) -> bool:
+        """For a model that stock refuses: its versions and types are mended in standard operators, if that is all."""
+        model = self._open()
+        compatibility.inline_functions(model)
+        portability.supply_missing_kernels(model)
+        portability.remove_our_nodes(model)
+        return self._load_if_edited(model)
+
+    def leave_all(self, reason: str) -> None:
+        self.decisions = self._swap.decisions_to_leave(reason) if self._swap else []
+
+    def _open(self) -> Model:
+        model = open_model(self._source, options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER))
+        compatibility.make_loadable(model)
+        return model
+
+    def _is_runtime_format(self) -> bool:
+        if stated := options.entry(self._given, options.LOAD_FORMAT):
+            return stated == "ORT"
+        if isinstance(self._source, bytes):
+            return self._source[4:8] == b"ORTM"
+        return self._source.lower().endswith(".ort")
+
+    def _load_runtime_format(self) -> bool:
+        """Such a file is final, so all that it can need from us is the library."""
+        content = self._source if isinstance(self._source, bytes) else Path(self._source).read_bytes()
+        if DOMAIN.encode() not in content:
+            return False
+        del content
+        with options.borrowed(self._given, library=get_library_path()) as settings:
+            self._load(self._source, settings)
+        return True
+
+    def _load_if_edited(self, model: Model) -> bool:
+        if model.edited:
+            self._load_model(model, library=None)
+        return model.edited
+
+    def _load_model(self, model: Model, library: str | None) -> None:
+        source, entries = self._for_runtime(model)
+        with options.borrowed(self._given, entries, library) as settings:
+            self._load(source, settings)
+
+    def _for_runtime(self, model: Model) -> tuple[str | bytes, dict[str, str]]:
+        """What to give ONNX Runtime, and the entries that it needs in its options for that."""
+        if not model.edited:
+            return self._source, {}
+        entries = {runtime.EXTERNAL_DATA_FOLDER: str(model.folder)} if model.folder else {}
+        return model.proto.SerializeToString(), entries
+
+    def _load_swapped(self, swap: Swap) -> None:
+        model, library = swap.model, get_library_path()
+        if self._given and (overridden := options.overridden_initializers(self._given, model.proto)):
+            model.overridden = overridden
+            self._swap = swap = Swap(model)
+            if swap.adds_casts_to_slopes:
+                self._disabled_optimizers.add("ConstantFolding")
+        swap.prepare()
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "optimized.onnx")
+            shapes = self._save_optimized(model, library, path)
+            is_saved = self._given and options.setting(self._given, "optimized_model_filepath")
+            if is_saved or swap.may_change_shapes or (model.edited and not shapes.are_as_declared(model.proto)):
+                shapes = self._load_as_stock(model, library)
+            optimized = Model(onnx.ModelProto.FromString(path.read_bytes()), model.label, Path(folder))
+            optimized.overridden = model.overridden
+            names.decode(optimized.proto)
+            decisions = swap.finish(optimized)
+            path.write_bytes(optimized.proto.SerializeToString())
+            del optimized
+            moved = {runtime.EXTERNAL_DATA_FOLDER: folder}
+            entries = moved if options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER) else {}
+            # ONNX Runtime plans as if a PRelu kept x's shape, and only luck keeps it from reusing too small a buffer.
+            planning = {"enable_mem_reuse": False} if swap.has_illegal_slope else {}
+            with options.as_written(self._given, entries, library, **planning) as settings:
+                self._load(str(path), settings)
+        self.decisions, self.shapes = decisions, shapes
+
+    def _load_as_stock(self, model: Model, library: str) -> metadata.Shapes:
+        """For the shapes that stock infers, and the file that it writes to the caller's `optimized_model_filepath`."""
+        with suppress(*runtime.FAILURES):
+            return self._try_out(self._source, {}, library=None)
+        return self._try_out(*self._for_runtime(model), library)  # only our version loads
+
+    def _save_optimized(self, model: Model, library: str, path: Path) -> metadata.Shapes:
+        source, entries = self._for_runtime(model)
+        limit = SIDE_FILE_FROM_BYTES_WITH_OPTIONS if self._given else SIDE_FILE_FROM_BYTES
+        if model.folder or weight_bytes(model.proto) > limit or options.entry(self._given, SIDE_FILE):
+            entries[SIDE_FILE] = "optimized.data"
+        if options.entry(self._given, options.SAVE_FORMAT):
+            entries[options.SAVE_FORMAT] = "ONNX"
+        if not self._given:
+            entries["session.disable_prepacking"] = "1"
+        return self._try_out(source, entries, library, optimized_model_filepath=str(path))
+
+    def _try_out(
+        self, source: str | bytes, entries: dict[str, str], library: str | None, **settings: Any
+    ) -> metadata.Shapes:
+        """Load a session only for the graph that it saves, and for its shapes."""
+        with options.borrowed(self._given, entries, library, **options.QUIET_TRIAL, **settings) as borrowed:
+            trial = runtime.StockSession(
+                source, borrowed, [runtime.CPU], disabled_optimizers=self._disabled_optimizers, enable_fallback=False
+            )
+        return metadata.Shapes.of(trial)

@@ -1,0 +1,94 @@
+"""Session options cannot be copied or listed. This borrows the caller's for a moment, and looks inside them."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from typing import Any
+
+import onnx
+import onnxruntime as ort
+
+from ..models.traversal import bodies
+from . import runtime
+
+LOAD_FORMAT, SAVE_FORMAT = "session.load_model_format", "session.save_model_format"
+QUIET_TRIAL: dict[str, Any] = {"enable_profiling": False, "intra_op_num_threads": 1, "log_severity_level": 4}
+"""Settings for a session that the caller never sees."""
+
+_borrowing = threading.RLock()
+if hasattr(os, "register_at_fork"):  # or a child could inherit a held lock, and options that are never put back
+    os.register_at_fork(
+        before=_borrowing.acquire, after_in_parent=_borrowing.release, after_in_child=_borrowing.release
+    )
+
+
+def entry(options: ort.SessionOptions | None, key: str) -> str:
+    """The caller's own value, also while another thread is borrowing the options."""
+    if options is not None:
+        with _borrowing, suppress(RuntimeError):
+            return options.get_session_config_entry(key)
+    return ""
+
+
+def setting(options: ort.SessionOptions, name: str) -> Any:
+    with _borrowing:
+        return getattr(options, name)
+
+
+@contextmanager
+def borrowed(
+    given: ort.SessionOptions | None, entries: Mapping[str, str] = {}, library: str | None = None, **settings: Any
+) -> Iterator[ort.SessionOptions]:
+    """The options with these entries and settings, which are put back afterwards. A library stays registered."""
+    options = given or ort.SessionOptions()
+
+    def read(key: str) -> str:
+        with suppress(RuntimeError):
+            return options.get_session_config_entry(key)
+        return ""
+
+    def apply(entries: Mapping[str, str], settings: Mapping[str, Any]) -> None:
+        for key, value in entries.items():
+            if value != read(key):  # an entry cannot be removed, but an empty one counts as unset
+                options.add_session_config_entry(key, value)
+        for name, value in settings.items():
+            setattr(options, name, value)
+
+    with _borrowing if given else nullcontext():
+        if library:
+            options.register_custom_ops_library(library)
+        before = {key: read(key) for key in entries}, {name: getattr(options, name) for name in settings}
+        try:
+            apply(entries, settings)
+            yield options
+        finally:
+            apply(*before)
+
+
+def as_written(
+    given: ort.SessionOptions | None, entries: Mapping[str, str] = {}, library: str | None = None, **settings: Any
+) -> AbstractContextManager[ort.SessionOptions]:
+    """Borrowed so as to run a graph without optimising it, or saving it over the caller's optimised model."""
+    level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return borrowed(given, entries, library, graph_optimization_level=level, optimized_model_filepath="", **settings)
+
+
+def overridden_initializers(given: ort.SessionOptions, proto: onnx.ModelProto) -> frozenset[str]:
+    """Those given through `add_initializer`. In a model with empty tensors of the same names, these have a size."""
+    found: set[str] = set()
+    for body in bodies(proto.graph):
+        found.update(tensor.name for tensor in body.initializer)
+        found.update(node.output[0] for node in body.node if node.op_type == "Constant")
+    if not (names := list(found)):
+        return frozenset()
+    graph = onnx.GraphProto(name="probe")
+    for name in names:
+        size = f"{name}\nsize"
+        graph.initializer.add(name=name, data_type=onnx.TensorProto.FLOAT, dims=[0])
+        graph.node.add(op_type="Size", input=[name], output=[size])
+        graph.output.add(name=size)
+    probe = runtime.probe_model(graph).SerializeToString()
+    with as_written(given, **QUIET_TRIAL) as options, runtime.explained("show the weights in the session options"):
+        sizes = runtime.StockSession(probe, options, [runtime.CPU], enable_fallback=False).run(None, {})
+    return frozenset(name for name, size in zip(names, sizes, strict=True) if size)

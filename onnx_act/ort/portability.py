@@ -1,0 +1,57 @@
+"""Makes a model run without our library: on another provider, or in types that ONNX Runtime has no kernel for."""
+
+from .. import forms
+from ..catalogue import DOMAIN
+from ..forms import Nodes
+from ..models import sites
+from ..models.loading import Model
+from ..models.scope import Scope
+from ..models.sites import Site
+from ..models.traversal import all_nodes
+from . import compatibility, rewrites
+
+
+def has_our_nodes(model: Model) -> bool:
+    return any(node.domain == DOMAIN for node in all_nodes(model.proto))
+
+
+def scope_for_rewriting(model: Model) -> Scope:
+    """The model is upgraded first if it needs our definitions in primitives, and its opset lacks some of those."""
+    root = Scope.of(model)
+    if root.opset < forms.GRAPH_OPSET and any(map(rewrites.lacks_stock_kernel, sites.find(root))):
+        compatibility.upgrade(model)
+        return Scope.of(model)
+    return root
+
+
+def supply_missing_kernels(model: Model) -> None:
+    """An activation in a type that ONNX Runtime lacks becomes our node, with its function body."""
+    root = scope_for_rewriting(model)
+    if sites.whole_export(root):
+        return
+    lacking = [site for site in sites.find(root) if rewrites.lacks_stock_kernel(site)]
+    _apply(root, [(site, rewrites.portable(site)) for site in lacking], forms.FUNCTIONS_IR_VERSION)
+
+
+def remove_our_nodes(model: Model) -> None:
+    """Write each in standard operators, and drop the function bodies."""
+    if not has_our_nodes(model):
+        return
+    compatibility.inline_functions(model)
+    root = Scope.of(model)
+    ours = [site for site in sites.find(root, quantized=False) if site.is_custom]
+    _apply(root, [(site, rewrites.without_our_nodes(site)) for site in ours], ir_version=4)
+    if not has_our_nodes(model):
+        del model.proto.functions[:]
+        imports = [item for item in model.proto.opset_import if item.domain != DOMAIN]
+        del model.proto.opset_import[:]
+        model.proto.opset_import.extend(imports)
+
+
+def _apply(root: Scope, edits: list[tuple[Site, Nodes]], ir_version: int) -> None:
+    for site, nodes in edits:
+        site.replace_with(nodes)
+    if edits:
+        compatibility.require_ir_version(root.model.proto, ir_version)
+        root.commit()
+        root.model.edited = True

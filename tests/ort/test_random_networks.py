@@ -1,0 +1,23 @@
+"""A short run of `tools/stress_models.py`."""
+
+import pytest
+
+from stress_models import try_network
+
+FEATURES = {"odd channels", "gate", "broadcast", "stale shapes", "If", "function", "float16", "int8"}
+FEATURES |= {"1-D convolution", "2-D convolution", "3-D convolution"}
+ONCE_WRONG = (76, 210, 212, 810, 1048, 1384, 1759, 11439, 11930, 12760, 22759, 30834)
+
+
+def test_random_networks_give_stocks_values_and_metadata_every_way():
+    outcomes = {seed: try_network(seed) for seed in range(200)}
+    assert {
+        seed: each.faults + each.fallbacks for seed, each in outcomes.items() if each.faults or each.fallbacks
+    } == {}
+    assert set().union(*(each.features for each in outcomes.values())) >= FEATURES
+    assert sum(each.reasons.count("runs on our kernel") for each in outcomes.values()) > 300
+
+
+@pytest.mark.parametrize("seed", ONCE_WRONG)
+def test_networks_that_meet_faults_of_onnx_runtime(seed):
+    assert try_network(seed).faults == []
