@@ -1,6 +1,7 @@
 """Walks over a model's graphs, functions and tensors."""
 
 from collections.abc import Iterator
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -67,12 +68,16 @@ def other_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def byte_count(tensor: onnx.TensorProto) -> int:
-    """Zero for an unknown type. A type of under eight bits is packed."""
-    if tensor.data_type not in onnx.helper.get_all_tensor_dtypes():
+    return (prod(tensor.dims) * _bits(tensor.data_type) + 7) // 8
+
+
+@cache
+def _bits(element_type: int) -> int:
+    """Zero for an unknown type."""
+    if element_type not in onnx.helper.get_all_tensor_dtypes():
         return 0
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-    bits = PACKED_BITS.get(dtype.name, 8 * dtype.itemsize)
-    return (prod(tensor.dims) * bits + 7) // 8
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(element_type)
+    return PACKED_BITS.get(dtype.name, 8 * dtype.itemsize)
 
 
 def weight_bytes(proto: onnx.ModelProto) -> int:

@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import onnx
@@ -25,10 +25,10 @@ if hasattr(os, "register_at_fork"):  # or a child could inherit a held lock, and
 
 def entry(options: ort.SessionOptions | None, key: str) -> str:
     """The caller's own value, also while another thread is borrowing the options."""
-    if options is not None:
-        with _borrowing, suppress(RuntimeError):
-            return options.get_session_config_entry(key)
-    return ""
+    if options is None:
+        return ""
+    with _borrowing:
+        return _read(options, key)
 
 
 def setting(options: ort.SessionOptions, name: str) -> Any:
@@ -41,29 +41,38 @@ def borrowed(
     given: ort.SessionOptions | None, entries: Mapping[str, str] = {}, library: str | None = None, **settings: Any
 ) -> Iterator[ort.SessionOptions]:
     """The options with these entries and settings, which are put back afterwards. A library stays registered."""
-    options = given or ort.SessionOptions()
-
-    def read(key: str) -> str:
-        with suppress(RuntimeError):
-            return options.get_session_config_entry(key)
-        return ""
-
-    def apply(entries: Mapping[str, str], settings: Mapping[str, Any]) -> None:
-        for key, value in entries.items():
-            if value != read(key):  # an entry cannot be removed, but an empty one counts as unset
-                options.add_session_config_entry(key, value)
-        for name, value in settings.items():
-            setattr(options, name, value)
-
-    with _borrowing if given else nullcontext():
-        if library:
-            options.register_custom_ops_library(library)
-        before = {key: read(key) for key in entries}, {name: getattr(options, name) for name in settings}
+    if given is None:
+        options = ort.SessionOptions()
+        _apply(options, entries, settings, library)
+        yield options
+        return
+    with _borrowing:
+        own_entries = {key: entry(given, key) for key in entries}
+        own_settings = {name: getattr(given, name) for name in settings}
         try:
-            apply(entries, settings)
-            yield options
+            _apply(given, entries, settings, library)
+            yield given
         finally:
-            apply(*before)
+            _apply(given, own_entries, own_settings, library=None)
+
+
+def _apply(
+    options: ort.SessionOptions, entries: Mapping[str, str], settings: Mapping[str, Any], library: str | None
+) -> None:
+    if library:
+        options.register_custom_ops_library(library)
+    for key, value in entries.items():
+        if value != _read(options, key):  # an entry cannot be removed, but an empty one counts as unset
+            options.add_session_config_entry(key, value)
+    for name, value in settings.items():
+        setattr(options, name, value)
+
+
+def _read(options: ort.SessionOptions, key: str) -> str:
+    try:
+        return options.get_session_config_entry(key)
+    except RuntimeError:  # it is not set
+        return ""
 
 
 def as_written(

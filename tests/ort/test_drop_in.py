@@ -148,6 +148,14 @@ def test_a_name_that_is_not_utf_8(old):
     assert oa.validate(content).ok
 
 
+def test_an_ordinary_load_prints_nothing(tmp_path, capfd):
+    oa.get_library_path()
+    capfd.readouterr()
+    oa.InferenceSession(saved(conv_net(), tmp_path / "net.onnx", **EXTERNAL))
+    oa.InferenceSession(conv_net(), ort.SessionOptions())
+    assert capfd.readouterr() == ("", "")
+
+
 def test_what_wrappers_read_is_what_was_given(tmp_path):
     path, options = saved(conv_net(), tmp_path / "net.onnx"), ort.SessionOptions()
     for source in (path, path.read_bytes()):
