@@ -60,17 +60,9 @@ class Swap:
 
     def prepare(self) -> None:
         """Leave each activation as one node with a name of its own: a standard float32 operator if it can be."""
-        root, decisions = self._root, self.decisions_to_leave()
-        taken: set[str] = set()
+        root = self._root
         is_restructured = self.model.edited  # its functions are expanded, or its opset has changed
-        for node in (*(site.named_node for site in self._sites), *self._unrecognised):
-            if not node.name or node.name in taken:
-                node.name = root.fresh(f"{node.op_type}_{node.output[0]}")
-                self.model.edited = True
-            self._tracked[node.name] = decisions[len(taken)]
-            taken.add(node.name)
-        self._proven = {site.name for site in self._sites if not site.doubt}
-
+        self._name_activations()
         if self.model.overridden:
             # ONNX Runtime folds the file's values, and not the options'. So it must fold just what it would without us.
             edits = [(site, rewrites.as_custom(site)) for site in self._candidates if rewrites.lacks_stock_kernel(site)]
@@ -89,6 +81,16 @@ class Swap:
         self.may_change_shapes = is_stale or is_restructured
         if is_stale:
             declared_shapes.forget_all(self.model.proto.graph)
+
+    def _name_activations(self) -> None:
+        """ONNX Runtime keeps a node's name, which is how the second pass knows it again."""
+        nodes = [*(site.named_node for site in self._sites), *self._unrecognised]
+        for node, decision in zip(nodes, self.decisions_to_leave(), strict=True):
+            if not node.name or node.name in self._tracked:
+                node.name = self._root.fresh(f"{node.op_type}_{node.output[0]}")
+                self.model.edited = True
+            self._tracked[node.name] = decision
+        self._proven = {site.name for site in self._sites if not site.doubt}
 
     def finish(self, optimized: Model) -> list[Decision]:
         """Swap our operators in for the activations that ONNX Runtime has left."""
