@@ -88,3 +88,13 @@ def test_data_that_the_earlier_output_shares_with_the_input_stays(capsys):
     Path("copy.onnx").write_bytes(Path("fast.onnx").read_bytes())
     assert command(capsys, "optimize", "copy.onnx", "-o", "fast.onnx")[0] == 0
     np.testing.assert_allclose(run("copy.onnx", FEED)[0], run("fast.onnx", FEED)[0], atol=1e-5)
+
+
+def test_data_that_a_backup_needs_or_that_nothing_replaces_stays(capsys):
+    command(capsys, "optimize", "net.onnx", "-o", "fast.onnx")
+    Path("backup.onnx").write_bytes(Path("fast.onnx").read_bytes())
+    assert command(capsys, "optimize", "net.onnx", "-o", "fast.onnx")[0] == 0
+    np.testing.assert_array_equal(run("backup.onnx", FEED)[0], run("fast.onnx", FEED)[0])
+    saved(conv_net(), "theirs.onnx", location="theirs.onnx.data", **EXTERNAL)
+    assert command(capsys, "export", "elu", "-o", "theirs.onnx")[0] == 0
+    assert Path("theirs.onnx.data").exists()

@@ -16,9 +16,10 @@ ALIGNMENT = 64
 def save(model: Model, path: str | os.PathLike) -> None:
     """The data gets a name that is free, so an earlier model there stays whole until the new one has replaced it."""
     model, destination = model.copy(), Path(os.path.realpath(path))
-    superseded = _data_saved_with(destination) - model.data_files
+    stored = model.external_tensors()
+    superseded = _data_saved_with(destination) - model.data_files if stored else set()
     with files.staged(path) as scratch:
-        if model.folder and (stored := model.external_tensors()):
+        if model.folder and stored:
             name = f"{destination.name}.data"
             if os.path.lexists(destination.with_name(name)):
                 name = f"{destination.name}.{secrets.token_hex(4)}.data"
@@ -34,6 +35,10 @@ def save(model: Model, path: str | os.PathLike) -> None:
 
 
 def _data_saved_with(path: Path) -> set[Path]:
-    """The data file that an earlier `save` to this path wrote. Other files may belong to other models too."""
+    """The data file of an earlier `save` to this path, unless a model beside it, such as a backup, needs that too."""
     our_name = re.compile(rf"{re.escape(path.name)}(\.[0-9a-f]{{8}})?\.data")
-    return {file for file in named_data_files(path) if file.parent == path.parent and our_name.fullmatch(file.name)}
+    found = {file for file in named_data_files(path) if file.parent == path.parent and our_name.fullmatch(file.name)}
+    for other in path.parent.iterdir() if found else ():
+        if ".onnx" in other.name.lower() and other.suffix != ".data" and Path(os.path.realpath(other)) != path:
+            found -= named_data_files(other)
+    return found

@@ -13,6 +13,8 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 
+from onnx_act_kernels.errors import InputError
+
 from ..catalogue import DOMAIN
 from ..models import names
 from ..models.loading import Model, open_model
@@ -23,6 +25,7 @@ from .decisions import Decision
 from .swapping import Swap
 
 SIDE_FILE = "session.optimized_model_external_initializers_file_name"
+MEMORY_STATISTICS = "session.collect_node_memory_stats_to_file"
 SIDE_FILE_FROM_BYTES = 1 << 23
 SIDE_FILE_FROM_BYTES_WITH_OPTIONS = 1 << 30
 """With a side file the weights never pass through Python, but putting the caller's options back logs a warning."""
@@ -44,6 +47,8 @@ class Attempt:
         """Returns False, with nothing loaded, if the caller's model is best as it is."""
         if self._is_runtime_format():
             return self._load_runtime_format()
+        if options.entry(self._given, MEMORY_STATISTICS):
+            raise InputError(f"{MEMORY_STATISTICS} writes beside the model, and ours would be a temporary one")
         model = self._open()
         if not on_cpu:
             self._swap = Swap(model.copy())
@@ -119,13 +124,17 @@ class Attempt:
             self._swap = swap = Swap(model)
             if swap.adds_casts_to_slopes:
                 self._disabled_optimizers.add("ConstantFolding")
+        had_our_nodes = portability.has_our_nodes(model)
         swap.prepare()
+        is_saved = self._given and options.setting(self._given, "optimized_model_filepath")
+        stock_shapes = None
+        if is_saved or had_our_nodes or swap.may_change_shapes:  # now, before the options have our library
+            stock_shapes = self._load_as_stock(model, library)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, "optimized.onnx")
             shapes = self._save_optimized(model, library, path)
-            is_saved = self._given and options.setting(self._given, "optimized_model_filepath")
-            if is_saved or swap.may_change_shapes or (model.edited and not shapes.are_as_declared(model.proto)):
-                shapes = self._load_as_stock(model, library)
+            if stock_shapes is None and model.edited and not shapes.are_as_declared(model.proto):
+                stock_shapes = self._load_as_stock(model, library)
             optimized = Model(onnx.ModelProto.FromString(path.read_bytes()), model.label, Path(folder))
             optimized.overridden = model.overridden
             names.decode(optimized.proto)
@@ -138,7 +147,7 @@ class Attempt:
             planning = {"enable_mem_reuse": False} if swap.has_illegal_slope else {}
             with options.as_written(self._given, entries, library, **planning) as settings:
                 self._load(str(path), settings)
-        self.decisions, self.shapes = decisions, shapes
+        self.decisions, self.shapes = decisions, stock_shapes or shapes
 
     def _load_as_stock(self, model: Model, library: str) -> metadata.Shapes:
         """For the shapes that stock infers, and the file that it writes to the caller's `optimized_model_filepath`."""

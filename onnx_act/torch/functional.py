@@ -65,12 +65,16 @@ def apply(name: str, x: Tensor, weight: Tensor | None, params: tuple[float, ...]
     return kernels.run(name, x, None, weight, params, in_place)
 
 
+class _UnfitWeightError(InputError, RuntimeError):
+    """Also a RuntimeError, which is what PyTorch raises."""
+
+
 def _prepared_for_prelu(x: Tensor, weight: Tensor) -> Tensor:
     channels = x.shape[1] if x.ndim > 1 else 1
     if weight.ndim > 1 or (weight.numel() != 1 and weight.numel() != channels):
-        raise InputError(f"a weight of shape {tuple(weight.shape)} does not fit {channels} channels on axis 1")
+        raise _UnfitWeightError(f"a weight of shape {tuple(weight.shape)} does not fit {channels} channels on axis 1")
     if weight.device != x.device:
-        raise InputError(f"the weight is on {weight.device}, but the input is on {x.device}")
+        raise _UnfitWeightError(f"the weight is on {weight.device}, but the input is on {x.device}")
     device = "cpu" if x.is_cpu else "cuda"
     # PyTorch's PReLU follows autocast too. Our weight stays in float32.
     return (

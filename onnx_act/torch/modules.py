@@ -17,6 +17,7 @@ class LeakyReLU(nn.LeakyReLU):
 
     def __init__(self, negative_slope: float = 0.1, inplace: bool = False) -> None:
         super().__init__(negative_slope, inplace)
+        _mark_as_leaf(self)
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.leaky_relu(input, self.negative_slope, self.inplace)
@@ -29,12 +30,17 @@ class PReLU(nn.PReLU):
         self, num_parameters: int = 1, init: float = INITIAL_SLOPE, device: Any = None, dtype: Any = None
     ) -> None:
         super().__init__(num_parameters, init, device, dtype)
+        _mark_as_leaf(self)
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.prelu(input, self.weight)
 
 
 class ELU(nn.ELU):
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(alpha, inplace)
+        _mark_as_leaf(self)
+
     def forward(self, input: Tensor) -> Tensor:
         return functional.elu(input, self.alpha, self.inplace)
 
@@ -45,6 +51,7 @@ class SELU(nn.SELU):
 
     def __init__(self, inplace: bool = False, *, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA) -> None:
         super().__init__(inplace)
+        _mark_as_leaf(self)
         self.alpha, self.gamma = alpha, gamma
 
     def forward(self, input: Tensor) -> Tensor:
@@ -63,7 +70,14 @@ def convert(model: Module) -> Module:
     for module in model.modules():
         if type(module) in _FASTER:
             module.__class__ = _FASTER[type(module)]
+            _mark_as_leaf(module)
     return model
+
+
+def _mark_as_leaf(layer: nn.Module) -> None:
+    """`torch.fx` keeps a layer whole, with its name and hooks, only if the instance says that it is from `torch.nn`."""
+    if type(layer).__module__ == __name__:  # it traces through a user's subclass, as for PyTorch's layers
+        layer.__module__ = nn.ReLU.__module__
 
 
 def _register_for_quantization() -> None:

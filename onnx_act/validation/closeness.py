@@ -42,6 +42,7 @@ class Expected:
         self.name, self.values, self.float_type = name, np.atleast_1d(values), float_type
         self.shape, self.is_float = values.shape, values.dtype.name in RELATIVE_NOISE
         self._lowest = self._highest = self.values
+        self.shape_varies = False
 
     @property
     def is_numeric(self) -> bool:
@@ -49,7 +50,10 @@ class Expected:
 
     def observe(self, draw: np.ndarray) -> None:
         """Take in the same tensor from a jittered run. One of another shape says nothing about single elements."""
-        if draw.shape != self.shape or not self.is_numeric:
+        if draw.shape != self.shape:
+            self.shape_varies = True
+            return
+        if not self.is_numeric:
             return
         draw = np.atleast_1d(draw)
         if self.is_float:
@@ -78,10 +82,12 @@ class Expected:
         )
 
     def _measure_integers(self, actual: np.ndarray, tolerance: float | None) -> _Measures:
-        """Labels and ids have no scale, so an element may only take a value from its own range."""
+        """Labels and ids have no scale, so an element may differ only if rounding has changed that very element."""
         larger, smaller = np.maximum(actual, self.values), np.minimum(actual, self.values)
         distance = (larger.astype(np.uint64) - smaller.astype(np.uint64)).astype(np.float64)  # exact at any size
         is_outside = (actual < self._lowest) | (actual > self._highest)
+        if actual.itemsize > 1:  # not pixels or codes, but indices: where a top-k list is shuffled, any may come up
+            is_outside &= self._lowest == self._highest
         return _Measures(distance, is_outside & (distance > (tolerance or 0)), far=np.zeros(1, bool))
 
     def _measure_floats(self, actual: np.ndarray, tolerance: float | None) -> _Measures:

@@ -64,6 +64,8 @@ def compare(
         checks = baseline.check(run.outputs(), model.label, runner, tolerance)
         if any(check.status == FAIL and check.witness for check in checks):
             yield from baseline.locate_fault(run, runner, tolerance)
+        elif baseline.is_blank:  # rounding is not measured for inner tensors, so only a gross difference counts
+            yield from baseline.locate_fault(run, runner, tolerance, least_mean=LOST_IN_NOISE)
         for check in checks:
             is_unlabelled = generated and check.status == PASS
             yield replace(check, message=f"{check.message} on generated inputs") if is_unlabelled else check
@@ -88,6 +90,11 @@ class Baseline:
         ]
         self._draws = 0
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether every output is empty or zero, as a detector's may be. Then only inner tensors can show a fault."""
+        return all(each.is_numeric and not each.values.any() for output in self._expected for each in output)
+
     def check(self, outputs: Outputs, subject: str, runner: str, tolerance: float | None = None) -> list[Check]:
         """Each draw of rounding noise can only add leeway, so no more are made than it takes to pass."""
         judged = self._judge(outputs, subject, runner, tolerance)
@@ -99,9 +106,9 @@ class Baseline:
                     break
         return [_as_inconclusive(check) if self._is_random else check for check, _ in judged]
 
-    def locate_fault(self, run: Run, runner: str, tolerance: float | None) -> Iterator[Check]:
+    def locate_fault(self, run: Run, runner: str, tolerance: float | None, least_mean: float = 0) -> Iterator[Check]:
         limit = clear_difference(self._precisions) if tolerance is None else tolerance
-        if found := first_divergence(run, self._run, limit):
+        if found := first_divergence(run, self._run, limit, least_mean):
             node, finding = found
             assert finding.witness
             name = f"{finding.witness.output}, the first tensor to diverge, from {node.op_type} {node.name!r}"
@@ -129,7 +136,11 @@ class Baseline:
         for name, actual, expected in zip(output_names(self._run.model), outputs, self._expected, strict=True):
             check = partial(Check, subject, name, runner, AGAINST)
             if mismatch := self._mismatch(actual, expected):
-                judged.append((check(FAIL, message=mismatch), False))
+                if any(each.shape_varies for each in expected):
+                    cause = "rounding changes the original's shape too, so we cannot tell"
+                    judged.append((check(UNPROVEN, message=f"{mismatch}, but {cause}"), False))
+                else:
+                    judged.append((check(FAIL, message=mismatch), self._draws < HOPELESS_AFTER_DRAWS))
                 continue
             finding = _merged([each.judge(array, tolerance) for array, each in zip(actual, expected, strict=True)])
             are_floats = all(each.is_float for each in expected)

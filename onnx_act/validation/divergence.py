@@ -17,7 +17,7 @@ from .precision import Precision, coarsest
 from .running import Run
 
 CLEAR_DIFFERENCE = {"float64": 1e-9, "float32": 1e-3, "float16": 5e-2, "bfloat16": 3e-1, "quantised": 1.0}
-"""Where an inner tensor counts as diverged. This only points at the cause of a failure, and never decides one."""
+"""Where an inner tensor counts as diverged. This only points at the cause of a failure."""
 
 
 def clear_difference(precisions: Sequence[Precision]) -> float:
@@ -26,8 +26,11 @@ def clear_difference(precisions: Sequence[Precision]) -> float:
     return CLEAR_DIFFERENCE[coarsest(*(each.float_type for each in precisions))]
 
 
-def first_divergence(run: Run, original: Run, tolerance: float) -> tuple[Node, Finding] | None:
-    """Among the float tensors that have the same name in both. The original's wait on disk, not in memory."""
+def first_divergence(run: Run, original: Run, tolerance: float, least_mean: float = 0) -> tuple[Node, Finding] | None:
+    """Among the float tensors that have the same name in both, and whose mean difference reaches `least_mean`.
+
+    The original's wait on disk, not in memory.
+    """
     root, original_root = Scope.of(run.model.copy()), Scope.of(original.model.copy())
     names = [
         name
@@ -48,7 +51,7 @@ def first_divergence(run: Run, original: Run, tolerance: float) -> tuple[Node, F
             path, dtype, shape = stored[at].pop(0)
             if shape == arrays[0].shape:  # otherwise the name has come to mean another layout, or another tensor
                 finding = Expected(names[at], np.fromfile(path, dtype).reshape(shape)).judge(arrays[0], tolerance)
-                if not finding.is_close:
+                if not finding.is_close and finding.typical >= least_mean:
                     failures.setdefault(at, finding)
 
         for scope, listener, how in ((original_root, store, original), (root, match, run)):

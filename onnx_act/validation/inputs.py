@@ -125,6 +125,9 @@ def _usable(feed: Feed, types: dict[str, Type], notes: list[str]) -> Feed:
         notes.append(f"it takes no input named {' or '.join(map(repr, extra))}, so that is not used")
     usable = {}
     for name in (name for name in feed if name in types):
+        if types[name].dtype is None:  # a sequence, map or optional, which ONNX Runtime checks itself
+            usable[name] = feed[name]
+            continue
         array, wanted = np.asarray(feed[name]), types[name]
         if wanted.dtype == "bfloat16" and array.dtype == "V2":  # how NumPy saves it
             array = array.view(wanted.dtype)

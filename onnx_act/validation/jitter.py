@@ -27,6 +27,8 @@ OWN_GRID_STEPS = 1.0
 CLIPPED_SHARE = 0.25
 """How much of a grid's width its calibration is excused for having missed."""
 SEED_PREFIX = "jitter#"
+POOL_SIZE, POOL_OPSET = 65521, 14
+"""From that opset, noise is cut from a pool of this prime size. ONNX Runtime has no random operators after 21."""
 
 
 class JitteredModel:
@@ -37,14 +39,18 @@ class JitteredModel:
         grids = dict(other.grids)
         _put_identities_before_outputs(model, grids)
         root = Scope.of(model)
+        self._random = np.random.default_rng(0)
+        self._pool = root.add_constant("jitter_pool", np.zeros(POOL_SIZE, np.float32))
         varying = _varying_names(root)
         for scope in root.walk():
-            _Disturber(scope, own, other, grids, varying).run()
+            _Disturber(scope, own, other, grids, varying, self._pool, self._random).run()
         root.commit(keep_unused=True)
-        self._random = np.random.default_rng(0)
 
     def next_draw(self) -> Model:
         """With noise that no earlier draw had. Its outputs are the original's, in order, under other names."""
+        for tensor in self._model.proto.graph.initializer:
+            if tensor.name == self._pool:
+                tensor.raw_data = self._random.uniform(-1, 1, POOL_SIZE).astype("<f4").tobytes()
         for node in all_nodes(self._model.proto):
             if node.name.startswith(SEED_PREFIX):
                 seed = next(attribute for attribute in node.attribute if attribute.name == "seed")
@@ -78,9 +84,16 @@ class _Disturber:
     """Puts the noise into one graph."""
 
     def __init__(
-        self, scope: Scope, own: Precision, other: Precision, grids: dict[str, Grid], varying: set[str]
+        self,
+        scope: Scope,
+        own: Precision,
+        other: Precision,
+        grids: dict[str, Grid],
+        varying: set[str],
+        pool: str,
+        random: np.random.Generator,
     ) -> None:
-        self.scope, self.varying = scope, varying
+        self.scope, self.varying, self.pool, self.random = scope, varying, pool, random
         self.float_type = coarsest(own.float_type, other.float_type)
         self.quantizes_activations = other.quantizes_activations and not own.quantizes_activations
         self.grids = grids if self.quantizes_activations else {}
@@ -189,11 +202,18 @@ class _Disturber:
         return self._op("Mul", largest, self._constant(2.0 ** (1 - bits), wide))
 
     def _noise(self, like: str, wide: str) -> str:
-        noise = self._op("RandomUniformLike", like, dtype=onnx.TensorProto.FLOAT, low=-1.0, high=1.0, seed=0.0)
-        self.nodes[-1].name = self.scope.fresh(SEED_PREFIX)
-        return self._cast(noise, wide)
+        """Uniform between −1 and 1."""
+        if self.scope.opset < POOL_OPSET:
+            noise = self._op("RandomUniformLike", like, dtype=onnx.TensorProto.FLOAT, low=-1.0, high=1.0, seed=0.0)
+            self.nodes[-1].name = self.scope.fresh(SEED_PREFIX)
+            return self._cast(noise, wide)
+        start = self._constant([int(self.random.integers(POOL_SIZE))], "int64")
+        end = self._op("Add", start, self._op("Size", like))
+        repeats = self._op("Add", self._op("Div", end, self._constant(POOL_SIZE, "int64")), self._constant(1, "int64"))
+        flat = self._op("Slice", self._op("Tile", self.pool, repeats), start, end)
+        return self._cast(self._op("Reshape", flat, self._op("Shape", like), allowzero=1), wide)
 
-    def _constant(self, value: float, dtype: str) -> str:
+    def _constant(self, value: float | list[int], dtype: str) -> str:
         return self.scope.add_constant("jitter_constant", np.array(value, dtype))
 
     def _cast(self, value: str, dtype: str) -> str:

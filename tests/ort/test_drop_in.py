@@ -342,3 +342,21 @@ def test_optimize_then_quantize_then_validate(activation, tmp_path, capsys):
     quantised = quantized(oa.optimize(conv_net(activation)), [FEED])
     assert command(capsys, "validate", saved(quantised, tmp_path / "last.onnx"))[0] == 0
     assert_same(quantised, FEED, replaced=1, tolerance=2e-2)
+
+
+def test_an_optimised_file_reports_the_shapes_that_stock_infers():
+    content, shapes = oa.optimize(conv_net("PRelu(a, slope)")).SerializeToString(), []
+    for make in (oa.InferenceSession, ort.InferenceSession):
+        options = ort.SessionOptions()
+        options.add_free_dimension_override_by_name("N", 2)
+        shapes.append(make(content, options).get_outputs()[0].shape)
+    assert shapes[0] == shapes[1]
+
+
+def test_memory_statistics_are_written_beside_the_callers_model(tmp_path):
+    options = ort.SessionOptions()
+    options.add_session_config_entry("session.collect_node_memory_stats_to_file", "statistics.csv")
+    with pytest.warns(RuntimeWarning, match="beside the model"):
+        session = oa.InferenceSession(saved(conv_net(), tmp_path / "net.onnx"), options)
+    assert_runs_conv_net(session, replaced=0)
+    assert (tmp_path / "statistics.csv").exists()

@@ -221,3 +221,12 @@ def test_fusing_and_eager_quantisation_after_convert():
         results.append(([type(layer) for layer in model], model(x)))
     assert results[0][0] == results[1][0]
     torch.testing.assert_close(results[0][1], results[1][1])
+
+
+def test_fx_keeps_a_layer_whole_with_its_hooks():
+    model, seen = layers.convert(nn.Sequential(nn.ELU(), nn.PReLU(3), layers.SELU(), layers.LeakyReLU())), []
+    model[0].register_forward_hook(lambda layer, inputs, output: seen.append(type(output)))
+    traced = torch.fx.symbolic_trace(copy.deepcopy(model))
+    assert [node.target for node in traced.graph.nodes if node.op == "call_module"] == ["0", "1", "2", "3"]
+    traced(sample(0))
+    assert seen == [torch.Tensor]

@@ -210,3 +210,34 @@ def test_optimize_refuses_a_tolerance_of_nan(tmp_path, capsys):
 def test_a_real_model_against_its_converted_versions(version, test_data):
     original, converted = (test_data / "models" / f"minifasnet_v2{end}.onnx" for end in ("", f"_{version}"))
     assert verdicts(converted, original) == {"pass"}
+
+
+@pytest.mark.parametrize("opset", [7, 13, 14, 23])
+def test_rounding_is_measured_at_any_opset_and_beside_empty_and_scalar_tensors(opset):
+    text = """g (float[99] x, float[2, 0, 3] none, float one) => (float[99] y, float[] e, float s) {
+        y = Elu<alpha = %s>(x) e = Add(none, none) s = Tanh(one) }"""
+    original, feed = model(text % 1.0, opset, 10), {"none": normal(2, 0, 3), "one": np.float32(0.5)}
+    feed["x"] = np.linspace(-1e-4, 0, 99, dtype="f4")
+    assert verdicts(oa.optimize(original), original, inputs=feed) == {"pass"}
+    assert "fail" in verdicts(model(text % 1.1, opset, 10), original, inputs=feed)
+
+
+@pytest.mark.parametrize(
+    ("tail", "output"), [("g = Greater(b, k) y = NonZero(g)", "int64[]"), ("s = Sub(b, k) y = Relu(s)", "float[]")]
+)
+def test_blank_outputs_do_not_hide_a_fault(tail, output):
+    original, negated = (classifier(tail, output, sign, k=100.0) for sign in (1, -1))
+    assert "fail" in verdicts(negated, original)
+    assert verdicts(oa.optimize(original), original) == {"pass"}
+
+
+@pytest.mark.parametrize("tail", ["f = Flatten<axis = 0>(b) v, y = TopK(f, count)", "g = Greater(b, k) y = NonZero(g)"])
+def test_indices_that_quantisation_shuffles_are_no_failure(tail):
+    original = classifier(tail, "int64[]", rows=300, count=[100], k=0.5)
+    int8 = quantized(original, [{"x": normal(300, 16, seed=at)} for at in range(4)])
+    assert "fail" not in verdicts(int8, original)
+
+
+def test_a_sequence_input_from_python():
+    graph = model("g (seq(float[N]) parts) => (float[M] y) { a = ConcatFromSequence<axis = 0>(parts) y = Elu(a) }")
+    assert_same_model(oa.optimize(graph), graph, inputs={"parts": [normal(2), normal(3)]})
