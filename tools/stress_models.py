@@ -1,9 +1,12 @@
 """Run random networks in stock ONNX Runtime, in our session and in both forms of `optimize`, and compare them."""
 
+import itertools
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,17 +35,24 @@ class Outcome:
     """For each activation, what the session did."""
 
 
-def try_network(seed: int) -> Outcome:
+CRASH = Outcome({"a crash"}, ["the process crashes, which stock alone does not"])
+
+
+def in_stock(seed: int) -> tuple[Network, Any, list[np.ndarray]] | None:
+    """The network, its stock session and its outputs."""
     try:
         net = network(seed)
+        stock = runtime.StockSession(net.proto.SerializeToString(), runtime.options(1), enable_fallback=False)
+        return net, stock, stock.run(None, net.feed)
     except Exception:  # the quantiser fails in many ways
+        return None
+
+
+def try_network(seed: int) -> Outcome:
+    if not (found := in_stock(seed)):
         return Outcome()
+    net, stock, expected = found
     content = net.proto.SerializeToString()
-    try:
-        stock = runtime.StockSession(content, runtime.options(1), enable_fallback=False)
-        expected = stock.run(None, net.feed)
-    except runtime.FAILURES:
-        return Outcome()
     outcome = Outcome(net.features)
 
     def session(source: Any) -> Any:
@@ -105,25 +115,51 @@ def _metadata(session: Any) -> list[tuple]:
     return [(value.name, value.type, value.shape) for value in values]
 
 
+def _only_in_stock(seed: int) -> None:
+    in_stock(seed)
+
+
+def _quieten() -> None:
+    import onnxruntime  # only after onnx_act, which turns its telemetry off
+
+    onnxruntime.set_default_logger_severity(4)
+
+
+def outcomes(first_seed: int) -> Iterator[tuple[int, Outcome]]:
+    """From a child process, because some networks abort ONNX Runtime."""
+    pool = ProcessPoolExecutor(1, initializer=_quieten)
+
+    def in_child(function: Callable[[int], Any], seed: int) -> Any:
+        nonlocal pool
+        try:
+            return pool.submit(function, seed).result()
+        except BrokenProcessPool:
+            pool = ProcessPoolExecutor(1, initializer=_quieten)
+            return CRASH
+
+    for seed in itertools.count(first_seed):
+        outcome = in_child(try_network, seed)
+        if outcome is CRASH and in_child(_only_in_stock, seed) is CRASH:
+            outcome = Outcome()
+        yield seed, outcome
+
+
 @click.command(help=__doc__, epilog="Example: python tools/stress_models.py --count 5000")
 @click.option("--count", default=5000, show_default=True, help="Of networks that stock ONNX Runtime runs.")
 @click.option("--first-seed", default=0, show_default=True)
 def stress(count: int, first_seed: int) -> None:
-    import onnxruntime as ort  # only after onnx_act, which turns its telemetry off
-
-    ort.set_default_logger_severity(4)
-    seed, tally = first_seed, Counter[str]()
+    results, tally = outcomes(first_seed), Counter[str]()
     for _ in track(range(count), "networks"):
-        while not (outcome := try_network(seed)).features:
-            seed += 1
+        seed, outcome = next(results)
+        while not outcome.features:
             tally["networks that stock cannot run"] += 1
+            seed, outcome = next(results)
         for problem in (*outcome.faults, *outcome.fallbacks):
             click.echo(f"seed {seed}: {problem}")
         tally["networks with a fault"] += bool(outcome.faults)
         tally["networks that fell back"] += bool(outcome.fallbacks)
         tally.update(f"networks with: {feature}" for feature in outcome.features)
         tally.update(f"activations: {reason}" for reason in outcome.reasons)
-        seed += 1
     table(("", "count"), sorted(tally.items()))
     sys.exit(1 if tally["networks with a fault"] else 0)
 

@@ -145,12 +145,16 @@ def _check_structure(model: Model) -> None:
         return count, depth
 
     measure(model.proto.graph, 0)
+    sort_nodes(model)
+
+
+def sort_nodes(model: Model) -> None:
+    """ONNX Runtime accepts nodes in any order, but our passes and shape inference need them in order."""
     for body in reversed(list(bodies(model.proto))):
         _sort(body, model.label)
 
 
 def _sort(body: Any, label: str) -> None:
-    """ONNX Runtime accepts nodes in any order, but our passes and shape inference need them in order."""
     makers = {name: at for at, node in enumerate(body.node) for name in node.output if name}
     needs = {at: [makers[name] for name in reads(node) if name in makers] for at, node in enumerate(body.node)}
     if all(earlier < at for at, needed in needs.items() for earlier in needed):

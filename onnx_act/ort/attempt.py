@@ -144,7 +144,7 @@ class Attempt:
             moved = {runtime.EXTERNAL_DATA_FOLDER: folder}
             entries = moved if options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER) else {}
             # ONNX Runtime plans as if a PRelu kept x's shape, and only luck keeps it from reusing too small a buffer.
-            planning = {"enable_mem_reuse": False} if swap.has_illegal_slope else {}
+            planning = {"enable_mem_reuse": False} if swap.has_doubtful_slope else {}
             with options.as_written(self._given, entries, library, **planning) as settings:
                 self._load(str(path), settings)
         self.decisions, self.shapes = decisions, stock_shapes or shapes

@@ -5,7 +5,7 @@ from dataclasses import replace
 import onnx
 
 from ..models import names, sites
-from ..models.loading import Model
+from ..models.loading import Model, sort_nodes
 from ..models.scope import Node, Scope, attributes, is_standard
 from ..models.sites import Site
 from . import blocked, compatibility, declared_shapes, padding, rewrites
@@ -34,7 +34,7 @@ class Swap:
         self._proven: set[str] = set()
         self.may_change_shapes = False
         """Whether ONNX Runtime may infer other shapes from the prepared model than from the caller's."""
-        self.has_illegal_slope = any(site.has_illegal_slope for site in self._sites)
+        self.has_doubtful_slope = any(site.slope is not None and site.doubt for site in self._sites)
 
     @property
     def may_gain(self) -> bool:
@@ -94,7 +94,9 @@ class Swap:
 
     def finish(self, optimized: Model) -> list[Decision]:
         """Swap our operators in for the activations that ONNX Runtime has left."""
-        names.remove_shadowing(optimized.proto.graph)
+        if self._root.children:  # ONNX Runtime saves subgraphs in ways that it will not load
+            names.remove_shadowing(optimized.proto.graph)
+            sort_nodes(optimized)
         root = Scope.without_shapes(optimized)
         # ONNX cannot infer past ONNX Runtime's operators. But a value that kept its name kept its type and shape.
         root.values |= {name: value for name, value in self._root.values.items() if value.type.tensor_type.elem_type}
