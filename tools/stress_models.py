@@ -59,7 +59,7 @@ def try_network(seed: int) -> Outcome:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             made = oa.InferenceSession(source, runtime.options(1))
-        outcome.fallbacks += [str(warning.message) for warning in caught]
+        outcome.fallbacks += [str(warning.message) for warning in caught if warning.category is RuntimeWarning]
         if source is content:
             outcome.reasons = [decision.reason for decision in made.decisions]
             if _metadata(made) != _metadata(stock):
