@@ -20,6 +20,11 @@ def test_data():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """With pytest-xdist, keep each file on one worker, so that its bundles are built once."""
+    """With pytest-xdist, keep each file on one worker, so that its bundles are built once.
+
+    The targets go apart, because with an empty cache each one's C library takes most of a minute to build.
+    """
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
-        item.add_marker(pytest.mark.xdist_group(item.path.stem))
+        target = item.callspec.params.get("name") if hasattr(item, "callspec") else None
+        is_for_one_target = item.path.stem == "test_targets" and target
+        item.add_marker(pytest.mark.xdist_group(target if is_for_one_target else item.path.stem))

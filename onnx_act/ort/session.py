@@ -92,7 +92,8 @@ class InferenceSession(runtime.StockSession):
             with suppress(Exception):
                 if attempt.load_without_library():
                     return
-            if isinstance(failure, InputError) and failure.__cause__.__class__ not in runtime.FAILURES:
+            # An error that only repeats one of ONNX Runtime's explains no more than its own does.
+            if isinstance(failure, InputError) and type(failure.__cause__) not in runtime.FAILURES:
                 self._fault_in_model = failure
             raise
 
