@@ -46,7 +46,7 @@ def proven_types(proto: onnx.ModelProto) -> onnx.GraphProto:
     return whole.graph
 
 
-def declared_name(dim: int | str | None) -> int | str | None:
+def dimension_as_declared(dim: int | str | None) -> int | str | None:
     """A proven dimension as the file would write it: a size, the name of an input's dimension, or else None."""
     if not isinstance(dim, str):
         return dim
@@ -62,7 +62,10 @@ def _infer(proto: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def _put_in_stand_ins(graph: onnx.GraphProto) -> None:
-    """ONNX Runtime broadcasts these as it does an Add. ONNX does not know two, and says that PRelu keeps x's shape."""
+    """Infer the operators that ONNX Runtime broadcasts like an Add as if they were one.
+
+    ONNX does not know QLinearAdd and QLinearMul, and it assumes that a PRelu keeps x's shape.
+    """
     for node in all_nodes(graph):
         if node.op_type == "PRelu" and not node.domain:
             node.op_type = "Add"

@@ -20,17 +20,15 @@ def decode(proto: onnx.ModelProto) -> None:
         for node in body.node:
             if isinstance(node.name, bytes):
                 node.name = as_text(node.name)
-            odd_values = odd_values or bytes in map(type, (*node.input, *node.output))
+            if any(isinstance(name, bytes) for name in (*node.input, *node.output)):
+                odd_values = True
         if odd_values:
             _rename(body, as_text)
 
 
 def remove_shadowing(graph: onnx.GraphProto) -> None:
     """ONNX Runtime may name a new value in a subgraph like one outside it, and then refuses the file that it saved."""
-    graphs = list(bodies(graph))
-    if len(graphs) == 1:
-        return
-    taken = set().union(*map(defined_names, graphs))
+    taken = set().union(*map(defined_names, bodies(graph)))
     unused_names = (name for number in itertools.count() if (name := f"inner_{number}") not in taken)
 
     def visit(outer: onnx.GraphProto, visible: list[set[str]]) -> None:

@@ -228,9 +228,10 @@ class Scope:
         for child in self.children:
             child.commit(keep_unused, drop_dead_ends)
         live, kept = set(self.outputs), []
-        for node in self.nodes if self.children and not drop_dead_ends else ():
-            if not any(self.consumers.get(name) for name in node.output if name):
-                live.update(filter(None, node.output))
+        if self.children and not drop_dead_ends:
+            for node in self.nodes:
+                if not any(self.consumers.get(name) for name in node.output if name):
+                    live.update(filter(None, node.output))
         for node in reversed([new for old in self.nodes for new in self._edits.get(id(old), (old,))]):
             if keep_unused or not live.isdisjoint(node.output):
                 kept.append(node)

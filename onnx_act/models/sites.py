@@ -13,7 +13,7 @@ from onnx_act_kernels.formula import QUANTIZATION
 
 from .. import slopes
 from ..catalogue import ACTIVATIONS, DOMAIN, Activation, Entry, entries
-from .inference import declared_name
+from .inference import dimension_as_declared
 from .scope import Dims, Node, Scope, attributes, is_standard
 
 STANDARD = {activation.op_type: activation for activation in ACTIVATIONS.values()}
@@ -95,14 +95,22 @@ class Site:
         shape, slope_shape = self.scope.type(self.x).shape, self.slope_shape
         if shape is None or slope_shape is None:
             return False
-        pairs = zip(slope_shape[::-1], shape[::-1], strict=False)
-        sizes = [(dim, size) for dim, size in pairs if isinstance(dim, int) and isinstance(size, int)]
-        return len(slope_shape) > len(shape) or any(dim not in (1, size) for dim, size in sizes)
+        return len(slope_shape) > len(shape) or any(dim not in (1, size) for dim, size in self._known_sizes())
+
+    @property
+    def stock_may_broadcast(self) -> bool:
+        """Whether ONNX Runtime may run the node. Unlike ONNX, it lets a slope enlarge x."""
+        return all(dim == size or 1 in (dim, size) for dim, size in self._known_sizes())
+
+    def _known_sizes(self) -> list[tuple[int, int]]:
+        """The slope's size and x's, on each axis where both are fixed."""
+        pairs = zip(reversed(self.slope_shape or ()), reversed(self.scope.type(self.x).shape or ()), strict=False)
+        return [(dim, size) for dim, size in pairs if isinstance(dim, int) and isinstance(size, int)]
 
     def check_slope(self) -> None:
         if self.has_illegal_slope:
             shapes = self.slope_shape or (), self.scope.type(self.x).shape or ()
-            self.check_shapes(*(tuple(map(declared_name, shape)) for shape in shapes))
+            self.check_shapes(*(tuple(map(dimension_as_declared, shape)) for shape in shapes))
 
     def check_shapes(self, slope_shape: tuple, x_shape: tuple) -> None:
         try:
@@ -245,11 +253,8 @@ def _compare_and_select(scope: Scope, node: Node) -> Site | None:
         multiply, bound = _private(scope, product, "Mul"), scope.constant(zero)
         scaled = _scaled(scope, multiply)
         if multiply and scaled and kept == x == scaled[0] and bound is not None and not bound.any():
-            return (
-                _as_prelu(scope, [test, multiply, node], x, scaled[1])
-                if _never_enlarges(scope, bound.shape, x)
-                else None
-            )
+            fits = _never_enlarges(scope, bound.shape, x)
+            return _as_prelu(scope, [test, multiply, node], x, scaled[1]) if fits else None
     return None
 
 

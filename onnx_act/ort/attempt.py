@@ -18,6 +18,7 @@ from onnx_act_kernels.errors import InputError
 from ..catalogue import DOMAIN
 from ..models import names
 from ..models.loading import Model, open_model
+from ..models.scope import Scope
 from ..models.traversal import weight_bytes
 from ..native import get_library_path
 from . import compatibility, metadata, options, portability, runtime
@@ -51,11 +52,11 @@ class Attempt:
             raise InputError(f"{MEMORY_STATISTICS} writes beside the model, and ours would be a temporary one")
         model = self._open()
         if not on_cpu:
-            self._swap = Swap(model.copy())
+            self._swap = Swap(model)
             self.leave_all("another provider has the whole model")
             portability.remove_our_nodes(model)
             return self._load_if_edited(model)
-        needs_edits = model.edited
+        stock_needs_edits = model.edited  # unlike the next one, which only serves the rewrite
         compatibility.inline_functions(model)
         self._swap = Swap(model)
         if self._swap.may_gain:
@@ -65,13 +66,16 @@ class Attempt:
         if portability.has_our_nodes(model):  # in a blocked graph that ONNX Runtime saved
             self._load_model(model, get_library_path())
             return True
-        return needs_edits and self._load_if_edited(model)
+        if stock_needs_edits:
+            self._load_model(model, library=None)
+            return True
+        return False
 
     def load_without_library(self) -> bool:
         """For a model that stock refuses: its versions and types are mended in standard operators, if that is all."""
         model = self._open()
         compatibility.inline_functions(model)
-        portability.supply_missing_kernels(model)
+        portability.supply_missing_kernels(Scope.of(model))
         portability.remove_our_nodes(model)
         return self._load_if_edited(model)
 
@@ -122,7 +126,7 @@ class Attempt:
         if self._given and (overridden := options.overridden_initializers(self._given, model.proto)):
             model.overridden = overridden
             self._swap = swap = Swap(model)
-            if swap.adds_casts_to_slopes:
+            if swap.adds_casts_to_slopes:  # folding such a Cast would fix the file's slope in place of the options'
                 self._disabled_optimizers.add("ConstantFolding")
         had_our_nodes = portability.has_our_nodes(model)
         swap.prepare()

@@ -7,7 +7,7 @@ the nodes around it have changed.
 import onnx
 from onnx import helper
 
-from ..models.inference import declared_name, forget_shape
+from ..models.inference import dimension_as_declared, forget_shape
 from ..models.scope import Scope, type_of
 from ..models.traversal import all_nodes, bodies, subgraphs
 
@@ -39,7 +39,7 @@ def are_stale(root: Scope) -> bool:
                 continue
             if len(declared) != len(proven):
                 return True
-            for axis, (said, known) in enumerate(zip(declared, map(declared_name, proven), strict=True)):
+            for axis, (said, known) in enumerate(zip(declared, map(dimension_as_declared, proven), strict=True)):
                 is_claim = isinstance(said, int) or said in input_names
                 is_extent = axis >= 2 and isinstance(proven[1], int)
                 if is_claim and said != known and (known is not None or is_extent):

@@ -42,7 +42,7 @@ def rewrite(model: Model, form: str) -> list[Decision]:
         portability.remove_our_nodes(model)
     loadable = model.copy().proto
     compatibility.inline_functions(model)
-    root, decisions = portability.scope_for_rewriting(model), []
+    root, decisions = portability.upgraded_if_needed(Scope.of(model)), []
     quantized = form == "custom" and root.opset >= forms.GRAPH_OPSET
     if quantized and any(site.entry.dtype == "int8" and not site.is_custom for site in sites.find(root)):
         _make_codes_unsigned(root)
@@ -50,7 +50,7 @@ def rewrite(model: Model, form: str) -> list[Decision]:
     found = sites.find(root, quantized)
     illegal = [site for site in found if site.has_illegal_slope]
     for site in illegal:
-        if not _can_broadcast(site):
+        if not site.stock_may_broadcast:
             site.check_slope()
     for site in found:
         if illegal:  # ONNX Runtime plans as if that node kept x's shape, so any other graph may fail to run
@@ -137,12 +137,6 @@ def _decide(site: Site, form: str) -> tuple[Nodes | None, str]:
     if site.nodes[-1].op_type in ("Add", "Sub"):
         return None, "already two Relus"
     return rewrites.in_float32(site, rewrites.as_two_relus), "now two Relus"
-
-
-def _can_broadcast(site: Site) -> bool:
-    """Whether ONNX Runtime may run the node. Unlike ONNX, it lets a slope enlarge x."""
-    pairs = zip((site.slope_shape or ())[::-1], (site.scope.type(site.x).shape or ())[::-1], strict=False)
-    return all(1 in pair or pair[0] == pair[1] for pair in pairs if all(isinstance(dim, int) for dim in pair))
 
 
 def _quantized(site: Site) -> tuple[Nodes | None, str]:

@@ -15,18 +15,17 @@ def has_our_nodes(model: Model) -> bool:
     return any(node.domain == DOMAIN for node in all_nodes(model.proto))
 
 
-def scope_for_rewriting(model: Model) -> Scope:
-    """The model is upgraded first if it needs our definitions in primitives, and its opset lacks some of those."""
-    root = Scope.of(model)
+def upgraded_if_needed(root: Scope) -> Scope:
+    """The same scope, or the upgraded model's if it needs our definitions in primitives and its opset lacks some."""
     if root.opset < forms.GRAPH_OPSET and any(map(rewrites.lacks_stock_kernel, sites.find(root))):
-        compatibility.upgrade(model)
-        return Scope.of(model)
+        compatibility.upgrade(root.model)
+        return Scope.of(root.model)
     return root
 
 
-def supply_missing_kernels(model: Model) -> None:
+def supply_missing_kernels(root: Scope) -> None:
     """An activation in a type that ONNX Runtime lacks becomes our node, with its function body."""
-    root = scope_for_rewriting(model)
+    root = upgraded_if_needed(root)
     if sites.whole_export(root):
         return
     lacking = [site for site in sites.find(root) if rewrites.lacks_stock_kernel(site)]

@@ -20,8 +20,7 @@ class Swap:
     def __init__(self, model: Model) -> None:
         self.model, self._root = model, Scope.of(model)
         self._sites = sites.find(self._root, quantized=False)
-        self._reasons = {id(site): _reason_to_leave(site) for site in self._sites}
-        self._candidates = [site for site in self._sites if not self._reasons[id(site)]]
+        self._candidates = [site for site in self._sites if not _reason_to_leave(site)]
         recognised = {id(node) for site in self._sites for node in site.nodes}
         self._unrecognised = [
             node
@@ -29,6 +28,7 @@ class Swap:
             for node in scope.nodes
             if is_standard(node, *sites.STANDARD) and id(node) not in recognised
         ]
+        self._unswapped = [*map(_unswapped, self._sites), *map(_unrecognised, self._unrecognised)]
         self._tracked: dict[str, Decision] = {}
         """By the name of the node that ONNX Runtime is given, what is said of it unless the second pass swaps it."""
         self._proven: set[str] = set()
@@ -51,12 +51,7 @@ class Swap:
 
     def decisions_to_leave(self, reason: str | None = None) -> list[Decision]:
         """For when no activation is swapped: all for this reason, or each for its own."""
-        if self._tracked:
-            return [each._replace(changed=False, reason=reason or each.reason) for each in self._tracked.values()]
-        own = [
-            Decision(site.label, site.entry.name, False, self._reasons[id(site)] or FUSED) for site in self._sites
-        ] + [_unrecognised(node) for node in self._unrecognised]
-        return [each._replace(reason=reason or each.reason) for each in own]
+        return [each._replace(reason=reason or each.reason) for each in self._unswapped]
 
     def prepare(self) -> None:
         """Leave each activation as one node with a name of its own: a standard float32 operator if it can be."""
@@ -85,7 +80,7 @@ class Swap:
     def _name_activations(self) -> None:
         """ONNX Runtime keeps a node's name, which is how the second pass knows it again."""
         nodes = [*(site.named_node for site in self._sites), *self._unrecognised]
-        for node, decision in zip(nodes, self.decisions_to_leave(), strict=True):
+        for node, decision in zip(nodes, self._unswapped, strict=True):
             if not node.name or node.name in self._tracked:
                 node.name = self._root.fresh(f"{node.op_type}_{node.output[0]}")
                 self.model.edited = True
@@ -106,9 +101,10 @@ class Swap:
         for site in found:
             known = next((node.name for node in site.nodes if node.name in decisions), None)
             label = decisions[known].node if known else site.label
-            decisions[known or site.y] = Decision(label, site.entry.name, True, "runs on our kernel")
+            decisions[known or site.y] = Decision(label, site.entry.name, changed=True, reason="runs on our kernel")
+        forward_sites = [site for site in found if not site.dy]  # gradients are our nodes already
         for scope in root.walk():
-            blocked.swap_in(scope, [site for site in found if not site.dy])  # gradients are our nodes already
+            blocked.swap_in(scope, forward_sites)
         compatibility.require_ir_version(optimized.proto, 4)
         root.commit()
         declared_shapes.forget_all(optimized.proto.graph)
@@ -130,9 +126,13 @@ class Swap:
         return "float32"
 
 
+def _unswapped(site: Site) -> Decision:
+    return Decision(site.label, site.entry.name, changed=False, reason=_reason_to_leave(site) or FUSED)
+
+
 def _unrecognised(node: Node) -> Decision:
     reason = "its type is unknown or has no kernel, or it has an attribute that we do not model"
-    return Decision(node.name or node.output[0], sites.STANDARD[node.op_type].name, False, reason)
+    return Decision(node.name or node.output[0], sites.STANDARD[node.op_type].name, changed=False, reason=reason)
 
 
 def _reason_to_leave(site: Site) -> str | None:

@@ -19,8 +19,8 @@ def suits_kernels(*tensors: Tensor | None) -> bool:
     """In eager mode."""
     if _is_transformed() or _is_watched():
         return False
-    for tensor in tensors:  # noqa: SIM110  (a generator would cost more than the checks)
-        if tensor is not None and not (_is_ordinary(tensor) and _is_its_memory(tensor)):
+    for tensor in tensors:
+        if tensor is not None and not (_is_ordinary(tensor) and _is_plain_memory(tensor)):
             return False
     return True
 
@@ -47,7 +47,8 @@ def can_overwrite(x: Tensor) -> bool:
         if x._base.is_leaf or not is_usual_view:
             return False
     # We would save a copy of the input where PyTorch saves the output, and hooks on saved tensors could tell.
-    return torch._C._autograd._top_saved_tensors_default_hooks(False) is None
+    also_while_tracing = False
+    return torch._C._autograd._top_saved_tensors_default_hooks(also_while_tracing) is None
 
 
 def _is_ordinary(tensor: Tensor) -> bool:
@@ -60,7 +61,7 @@ def _is_ordinary(tensor: Tensor) -> bool:
     )
 
 
-def _is_its_memory(tensor: Tensor) -> bool:
+def _is_plain_memory(tensor: Tensor) -> bool:
     """A batched tensor has no storage, a negated view has a lazy sign, and a tensor of known zeros has no data."""
     return torch._C._has_storage(tensor) and not tensor.is_neg() and not tensor._is_zerotensor()
 

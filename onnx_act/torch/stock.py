@@ -14,9 +14,10 @@ def selu(
     alpha: float,
     gamma: float,
     inplace: bool = False,
-    usual: tuple[float, float] = (SELU_ALPHA, SELU_GAMMA),  # an argument, since TorchScript cannot read globals
+    usual_alpha: float = SELU_ALPHA,  # these two are arguments because TorchScript cannot read globals
+    usual_gamma: float = SELU_GAMMA,
 ) -> Tensor:
-    if alpha == usual[0] and gamma == usual[1]:
+    if alpha == usual_alpha and gamma == usual_gamma:
         return functional.selu(x, inplace)
     if inplace:
         return x.copy_(functional.elu(x.clone(), alpha) * gamma)

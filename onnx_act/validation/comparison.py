@@ -1,10 +1,11 @@
 """Compares a model's outputs with those of the one that it was made from."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -67,8 +68,15 @@ def compare(
         elif baseline.is_blank:  # rounding is not measured for inner tensors, so only a gross difference counts
             yield from baseline.locate_fault(run, runner, tolerance, least_mean=LOST_IN_NOISE)
         for check in checks:
-            is_unlabelled = generated and check.status == PASS
-            yield replace(check, message=f"{check.message} on generated inputs") if is_unlabelled else check
+            if generated and check.status == PASS:
+                check = replace(check, message=f"{check.message} on generated inputs")
+            yield check
+
+
+class _Judged(NamedTuple):
+    check: Check
+    may_pass_later: bool
+    """Whether it is a failure that more draws of rounding noise may turn into a pass."""
 
 
 class Baseline:
@@ -98,11 +106,11 @@ class Baseline:
     def check(self, outputs: Outputs, subject: str, runner: str, tolerance: float | None = None) -> list[Check]:
         """Each draw of rounding noise can only add leeway, so no more are made than it takes to pass."""
         judged = self._judge(outputs, subject, runner, tolerance)
-        if any(may_pass_later for _, may_pass_later in judged):
+        if any(each.may_pass_later for each in judged):
             for _ in track(range(self._draws, MAX_DRAWS), "measuring the effect of rounding"):
                 self._draw()
                 judged = self._judge(outputs, subject, runner, tolerance)
-                if not any(may_pass_later for _, may_pass_later in judged):
+                if not any(each.may_pass_later for each in judged):
                     break
         return [_as_inconclusive(check) if self._is_random else check for check, _ in judged]
 
@@ -130,29 +138,33 @@ class Baseline:
                 for array, each in zip(arrays, expected, strict=False):
                     each.observe(array)
 
-    def _judge(self, outputs: Outputs, subject: str, runner: str, tolerance: float | None) -> list[tuple[Check, bool]]:
-        """For each output its check, and whether that is a failure which more draws may turn into a pass."""
-        judged = []
-        for name, actual, expected in zip(output_names(self._run.model), outputs, self._expected, strict=True):
-            check = partial(Check, subject, name, runner, AGAINST)
-            if mismatch := self._mismatch(actual, expected):
-                if any(each.shape_varies for each in expected):
-                    cause = "rounding changes the original's shape too, so we cannot tell"
-                    judged.append((check(UNPROVEN, message=f"{mismatch}, but {cause}"), False))
-                else:
-                    judged.append((check(FAIL, message=mismatch), self._draws < HOPELESS_AFTER_DRAWS))
-                continue
-            finding = _merged([each.judge(array, tolerance) for array, each in zip(actual, expected, strict=True)])
-            are_floats = all(each.is_float for each in expected)
-            # Quantised codes differ by one in many places, whereas other integers rarely differ at all.
-            are_codes = self._precisions[0].quantizes_activations and all(array.itemsize == 1 for array in actual)
-            is_lost = tolerance is None and finding.typical > LOST_IN_NOISE and not are_codes
-            status, message = _verdict(finding, tolerance, are_floats, is_lost)
-            is_hopeless = self._draws >= HOPELESS_AFTER_DRAWS and (is_lost or finding.far_share > HOPELESS_SHARE)
-            goes_by_draws = finding.witness is not None and (tolerance is None or not are_floats)
-            may_pass_later = status == FAIL and goes_by_draws and not is_hopeless
-            judged.append((check(status, finding.elements, witness=finding.witness, message=message), may_pass_later))
-        return judged
+    def _judge(self, outputs: Outputs, subject: str, runner: str, tolerance: float | None) -> list[_Judged]:
+        return [
+            self._judge_output(partial(Check, subject, name, runner, AGAINST), actual, expected, tolerance)
+            for name, actual, expected in zip(output_names(self._run.model), outputs, self._expected, strict=True)
+        ]
+
+    def _judge_output(
+        self, check: Callable[..., Check], actual: list[np.ndarray], expected: list[Expected], tolerance: float | None
+    ) -> _Judged:
+        is_early = self._draws < HOPELESS_AFTER_DRAWS
+        if mismatch := self._mismatch(actual, expected):
+            if any(each.shape_varies for each in expected):
+                cause = "rounding changes the original's shape too, so we cannot tell"
+                return _Judged(check(UNPROVEN, message=f"{mismatch}, but {cause}"), may_pass_later=False)
+            return _Judged(check(FAIL, message=mismatch), may_pass_later=is_early)
+        finding = _merged([each.judge(array, tolerance) for array, each in zip(actual, expected, strict=True)])
+        are_floats = all(each.is_float for each in expected)
+        # Quantised codes differ by one in many places, whereas other integers rarely differ at all.
+        are_codes = self._precisions[0].quantizes_activations and all(array.itemsize == 1 for array in actual)
+        is_lost = tolerance is None and finding.typical > LOST_IN_NOISE and not are_codes
+        status, message = _verdict(finding, tolerance, are_floats, is_lost)
+        is_hopeless = not is_early and (is_lost or finding.far_share > HOPELESS_SHARE)
+        goes_by_draws = finding.witness is not None and (tolerance is None or not are_floats)
+        return _Judged(
+            check(status, finding.elements, witness=finding.witness, message=message),
+            may_pass_later=status == FAIL and goes_by_draws and not is_hopeless,
+        )
 
     def _mismatch(self, actual: list[np.ndarray], expected: list[Expected]) -> str | None:
         if (shapes := [array.shape for array in actual]) != (wanted := [each.shape for each in expected]):

@@ -17,7 +17,7 @@ from .precision import Precision, coarsest
 from .running import Run
 
 CLEAR_DIFFERENCE = {"float64": 1e-9, "float32": 1e-3, "float16": 5e-2, "bfloat16": 3e-1, "quantised": 1.0}
-"""Where an inner tensor counts as diverged. This only points at the cause of a failure."""
+"""Where an inner tensor counts as diverged. Alone it decides nothing, and only points at the cause of a failure."""
 
 
 def clear_difference(precisions: Sequence[Precision]) -> float:

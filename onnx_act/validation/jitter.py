@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from onnx_act_kernels.dtypes import DTYPES
+
 from ..accuracy import epsilon, smallest_normal
 from ..models.loading import Model
 from ..models.scope import Node, Scope, attributes, is_standard
@@ -36,14 +38,13 @@ class JitteredModel:
         self._model = model = original.copy()
         portability.remove_our_nodes(model)
         compatibility.require_ir_version(model.proto, 4)
-        grids = dict(other.grids)
-        _put_identities_before_outputs(model, grids)
+        _put_identities_before_outputs(model, other.grids)
         root = Scope.of(model)
         self._random = np.random.default_rng(0)
         self._pool = root.add_constant("jitter_pool", np.zeros(POOL_SIZE, np.float32))
         varying = _varying_names(root)
         for scope in root.walk():
-            _Disturber(scope, own, other, grids, varying, self._pool, self._random).run()
+            _Disturber(scope, own, other, varying, self._pool, self._random).run()
         root.commit(keep_unused=True)
 
     def next_draw(self) -> Model:
@@ -88,7 +89,6 @@ class _Disturber:
         scope: Scope,
         own: Precision,
         other: Precision,
-        grids: dict[str, Grid],
         varying: set[str],
         pool: str,
         random: np.random.Generator,
@@ -96,7 +96,7 @@ class _Disturber:
         self.scope, self.varying, self.pool, self.random = scope, varying, pool, random
         self.float_type = coarsest(own.float_type, other.float_type)
         self.quantizes_activations = other.quantizes_activations and not own.quantizes_activations
-        self.grids = grids if self.quantizes_activations else {}
+        self.grids = other.grids if self.quantizes_activations else {}
         bits = [each.weight_bits for each in (own, other) if each.weight_bits]
         self.weight_bits = min(bits) if own.weight_bits != other.weight_bits else None
         self.nodes: list[Node] = []
@@ -129,7 +129,7 @@ class _Disturber:
         if not (rounds_to or grid or is_quantized or is_weight):
             return name
 
-        wide = "float64" if dtype == "float64" else "float32"
+        wide = DTYPES[dtype].computing
         value = self._cast(name, wide)
         if is_quantized:
             own_grid = grid_of(self.scope, *node.input[1:3]) if len(node.input) > 1 else None
@@ -156,7 +156,7 @@ class _Disturber:
         result, settings = node.output[0], attributes(node)
         if (dtype := self._type(node, result)) not in FLOATS_COARSE_TO_FINE:
             return
-        wide = "float64" if dtype == "float64" else "float32"
+        wide = DTYPES[dtype].computing
         size = 4 * epsilon(wide) * max(1, abs(settings.get("alpha", 1) * settings.get("gamma", 1)))
         node.output[0] = self.scope.fresh(result)
         value = self._cast(node.output[0], wide)
@@ -192,9 +192,8 @@ class _Disturber:
             excess = self._op("Add", excess, self._op("Relu", self._op("Sub", self._constant(grid.low, wide), value)))
         excess = self._op("Add", excess, excess)
         most = self._constant(CLIPPED_SHARE * (grid.high - grid.low), wide)
-        excused = self._op(
-            "Sub", excess, self._op("Relu", self._op("Sub", excess, most))
-        )  # Min cannot always broadcast
+        # The smaller of the two, without Min, which cannot broadcast at opset 7.
+        excused = self._op("Sub", excess, self._op("Relu", self._op("Sub", excess, most)))
         return self._op("Add", value, self._op("Mul", excused, self._noise(value, wide)))
 
     def _step_for_range(self, value: str, bits: int, wide: str) -> str:

@@ -51,7 +51,7 @@ def open_runnable(source: Source | Model) -> Model:
                 raise InputError(f"{model.label}: the tensor {name!r} has over {MAX_TENSOR_ELEMENTS:,} elements")
     for site in sites.find(root):
         site.check_slope()
-    portability.supply_missing_kernels(model)
+    portability.supply_missing_kernels(root)
     return model
 
 
