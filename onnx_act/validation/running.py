@@ -81,7 +81,9 @@ def _arrays(value: Any) -> Iterator[np.ndarray]:
     """Sequences and maps count as the tensors in them. Python's floats in a map were float32."""
     if isinstance(value, dict):
         yield np.array(list(value), object)
-        yield np.array(list(value.values()), np.float32)
+        values = list(value.values())
+        are_floats = all(isinstance(item, float) for item in values)
+        yield np.array(values, np.float32 if are_floats else object)
     elif isinstance(value, list):
         for item in value:
             yield from _arrays(item)

@@ -1,5 +1,7 @@
 """`--against` cannot be fooled by scale or type, and raises no alarm over rounding, quantisation or chance."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +10,7 @@ from onnx import numpy_helper
 import onnx_act as oa
 from helpers import command, conv_net, model, normal, saved
 from onnx_act.testing import assert_same_model
+from onnx_act.validation.running import collect_outputs
 from random_networks import quantized
 
 WEIGHTS = normal(16, 10, scale=0.25)
@@ -241,3 +244,10 @@ def test_indices_that_quantisation_shuffles_are_no_failure(tail):
 def test_a_sequence_input_from_python():
     graph = model("g (seq(float[N]) parts) => (float[M] y) { a = ConcatFromSequence<axis = 0>(parts) y = Elu(a) }")
     assert_same_model(oa.optimize(graph), graph, inputs={"parts": [normal(2), normal(3)]})
+
+
+@pytest.mark.parametrize("value", ["cat", 2**40 + 1, 0.5])
+def test_a_maps_values_are_compared_as_they_are(value):
+    session = SimpleNamespace(get_inputs=list, get_outputs=list, run=lambda names, feed: [{7: value}])
+    ((keys, values),) = collect_outputs(session, [{}])
+    assert (keys.tolist(), values.tolist()) == ([7], [value])
