@@ -9,8 +9,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 from onnx_act_kernels.errors import InputError, MismatchError, MissingToolError, OnnxActError
 
-from .arrays import get_num_threads, set_num_threads
-from .functions import (
+from .arrays.functions import (
     backward,
     elu,
     elu_backward,
@@ -25,11 +24,12 @@ from .functions import (
     selu,
     selu_backward,
 )
-from .native import get_library_path
+from .arrays.numpy_arrays import get_num_threads, set_num_threads
+from .build.host import get_library_path
 
 if TYPE_CHECKING:
     from . import reference, testing
-    from .exporting import export
+    from .models.exporting import export
     from .ort.optimizing import optimize
     from .ort.patching import patch_onnxruntime
     from .ort.session import InferenceSession
@@ -68,7 +68,7 @@ __all__ = [
 # These load ONNX or ONNX Runtime, which callers of the array functions should not wait for.
 _LAZY = {
     "InferenceSession": "ort.session",
-    "export": "exporting",
+    "export": "models.exporting",
     "optimize": "ort.optimizing",
     "patch_onnxruntime": "ort.patching",
     "validate": "validation.api",

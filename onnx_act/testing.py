@@ -8,8 +8,8 @@ import numpy as np
 
 from onnx_act_kernels.errors import MismatchError
 
-from .accuracy import CONTRACT, STOCK
-from .catalogue import Entry, find
+from .definitions.catalogue import Entry, find
+from .validation.accuracy import CONTRACT, STOCK
 from .validation.api import check_bound, validate
 from .validation.cases import cases
 from .validation.report import Report

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from helpers import conv_net, normal, saved
-from onnx_act.catalogue import ACTIVATIONS
+from onnx_act.definitions.catalogue import ACTIVATIONS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

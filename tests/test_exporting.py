@@ -4,10 +4,10 @@ import pytest
 
 import onnx_act as oa
 from helpers import assert_passed, normal, op_types, run
-from onnx_act.accuracy import GRAPH_FORM, STOCK, judge
-from onnx_act.catalogue import ACTIVATIONS, FLOAT_TYPES, entries
-from onnx_act.exporting import FLOAT64_OPSETS
+from onnx_act.definitions.catalogue import ACTIVATIONS, FLOAT_TYPES, entries
+from onnx_act.models.exporting import FLOAT64_OPSETS
 from onnx_act.validation import builtin
+from onnx_act.validation.accuracy import GRAPH_FORM, STOCK, judge
 
 each_entry = pytest.mark.parametrize("entry", entries(dtypes=FLOAT_TYPES), ids=lambda entry: entry.name)
 

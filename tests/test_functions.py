@@ -13,8 +13,8 @@ from hypothesis.extra import numpy as arrays
 
 import onnx_act as oa
 from helpers import normal
-from onnx_act.accuracy import judge
-from onnx_act.catalogue import FLOAT_TYPES, entries
+from onnx_act.definitions.catalogue import FLOAT_TYPES, entries
+from onnx_act.validation.accuracy import judge
 from onnx_act.validation.suite import call
 
 
@@ -125,7 +125,7 @@ def test_a_forked_child_gets_its_own_workers():
     assert os.waitpid(child, 0)[1] == 0
 
 
-@pytest.mark.parametrize("module", ["functions", "exporting", "testing"])
+@pytest.mark.parametrize("module", ["arrays.functions", "models.exporting", "testing"])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(importlib.import_module(f"onnx_act.{module}"))
     assert attempted

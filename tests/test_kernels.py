@@ -8,13 +8,13 @@ import pytest
 
 import onnx_act as oa
 from helpers import assert_passed
-from onnx_act.accuracy import judge
 from onnx_act.benchmarks.workloads import placed
-from onnx_act.catalogue import FLOAT_TYPES, entries
+from onnx_act.definitions.catalogue import FLOAT_TYPES, entries
 from onnx_act.models import sites
 from onnx_act.models.loading import open_model
 from onnx_act.models.scope import Scope
 from onnx_act.validation import builtin
+from onnx_act.validation.accuracy import judge
 from onnx_act.validation.cases import mixed_signs, parameter_sets, sloped_tensors
 from onnx_act.validation.suite import call
 

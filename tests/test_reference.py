@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from onnx_act import reference
-from onnx_act.accuracy import ulp_error
-from onnx_act.catalogue import ACTIVATIONS
+from onnx_act.definitions.catalogue import ACTIVATIONS
+from onnx_act.validation.accuracy import ulp_error
 
 POINTS = np.concatenate([-np.geomspace(1e-300, 700, 300), np.linspace(-3, 3, 200)])
 

@@ -8,7 +8,7 @@ import onnx
 
 import onnx_act as oa
 from helpers import run
-from onnx_act.bundles import cpu, manifest
+from onnx_act.build import cpu_bundle, manifest
 from onnx_act.validation.report import Report
 
 STORED = Path(__file__).parent / "stored"
@@ -34,4 +34,4 @@ def test_a_version_1_report(tmp_path):
 def test_a_version_1_manifest():
     bundle = manifest.read(STORED / "bundle_v1")
     assert [entry.name for entry in bundle.entries] == ["elu_f32", "elu_backward_f32"]
-    assert (cpu.target_of(bundle).arch, cpu.target_of(bundle).features) == ("aarch64", ("neon",))
+    assert (cpu_bundle.target_of(bundle).arch, cpu_bundle.target_of(bundle).features) == ("aarch64", ("neon",))

@@ -9,8 +9,8 @@ import numpy as np
 import onnx_act as oa
 from onnx_act.benchmarks.timing import interleave
 from onnx_act.benchmarks.workloads import PAGE, SHAPES, Workload, placed
-from onnx_act.catalogue import Entry, entries
 from onnx_act.cli.output import table
+from onnx_act.definitions.catalogue import Entry, entries
 from onnx_act.progress import track
 
 TIDY = (4, 32, 56, 56)

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from onnx_act.benchmarks.kernels import COPY, OURS, measure
 from onnx_act.benchmarks.workloads import SHAPES, Workload
-from onnx_act.catalogue import ACTIVATIONS, DIRECTIONS, DTYPES, entries
 from onnx_act.cli import main, options
 from onnx_act.cli.benching import FORMAT
 from onnx_act.cli.output import table
+from onnx_act.definitions.catalogue import ACTIVATIONS, DIRECTIONS, DTYPES, entries
 from onnx_act.documents import to_json
 from onnx_act.inspection.plots import save
 from onnx_act.progress import track

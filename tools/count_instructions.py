@@ -5,9 +5,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from onnx_act.bundles import cpu, manifest
-from onnx_act.catalogue import entries
+from onnx_act.build import cpu_bundle, manifest
 from onnx_act.cli.output import table
+from onnx_act.definitions.catalogue import entries
 
 Code = list[tuple[int, str]]
 OPTIONS = {"riscv64": ["--mattr=+m,+f,+d,+c,+v"], "arm": ["--triple=armv7", "--mattr=+neon,+vfp4,+fp16"]}
@@ -15,8 +15,8 @@ OPTIONS = {"riscv64": ["--mattr=+m,+f,+d,+c,+v"], "arm": ["--triple=armv7", "--m
 
 def disassemble(bundle: manifest.Bundle) -> dict[str, Code]:
     """The address and text of each instruction, by kernel and layout."""
-    options = OPTIONS.get(cpu.target_of(bundle).arch, [])
-    command = ["llvm-objdump", "-d", "--no-show-raw-insn", *options, str(bundle.folder / cpu.ARCHIVE)]
+    options = OPTIONS.get(cpu_bundle.target_of(bundle).arch, [])
+    command = ["llvm-objdump", "-d", "--no-show-raw-insn", *options, str(bundle.folder / cpu_bundle.ARCHIVE)]
     listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     listing = re.sub(r"^[0-9a-f]+ <[.$].*\n", "", listing, flags=re.M)  # local labels
     functions = re.findall(r"^[0-9a-f]+ <onnx_act_tvm_(\w+)>:\n(.*?)(?=^\S|\Z)", listing, re.M | re.S)
@@ -41,7 +41,7 @@ def loops(code: Code) -> list[list[str]]:
 
 
 def per_element(bundle: manifest.Bundle) -> dict[str, str]:
-    target, code = cpu.target_of(bundle), disassemble(bundle)
+    target, code = cpu_bundle.target_of(bundle), disassemble(bundle)
     counts = {}
     for entry in (entry for entry in bundle.entries if entry.dtype == "float32"):
         unroll = target.unroll_for(entry.activation.exponential, entry.reduces)

@@ -8,11 +8,11 @@ import click
 import onnx_act as oa
 from onnx_act.benchmarks import kernels
 from onnx_act.benchmarks.workloads import SHAPES, Workload
-from onnx_act.catalogue import FLOAT_TYPES, entries
 from onnx_act.cli import main, options
 from onnx_act.cli.checking import show
 from onnx_act.cli.output import table, ulp
 from onnx_act.cli.overwriting import refuse_overwriting
+from onnx_act.definitions.catalogue import FLOAT_TYPES, entries
 from onnx_act.models.loading import Model
 from onnx_act.models.saving import save
 

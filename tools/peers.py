@@ -17,8 +17,8 @@ def _torch(maker: str) -> Peer:
     def peer(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
         import torch
 
+        from onnx_act.arrays.torch_tensors import from_numpy, to_numpy
         from onnx_act.benchmarks import torch_peer
-        from onnx_act.torch.tensors import from_numpy, to_numpy
 
         if work.entry.quantized:
             return None

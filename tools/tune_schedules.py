@@ -9,12 +9,12 @@ from statistics import geometric_mean
 
 import click
 
-from onnx_act import formulas, slopes
 from onnx_act.benchmarks.timing import interleave
 from onnx_act.benchmarks.workloads import SHAPES, Workload
-from onnx_act.catalogue import ACTIVATIONS, DIRECTIONS, Entry, entries
 from onnx_act.cli import main, options
 from onnx_act.cli.output import table
+from onnx_act.definitions import broadcasting, formulas
+from onnx_act.definitions.catalogue import ACTIVATIONS, DIRECTIONS, Entry, entries
 from onnx_act_kernels import targets, toolchain
 from onnx_act_kernels.host import HostLibrary
 
@@ -61,7 +61,7 @@ def _speeds(entry: Entry, size: str, libraries: dict[str, HostLibrary]) -> list[
         work.empty(),
         slope.copy() if slope is not None and entry.reduces else None,
     )
-    sizes = slopes.plan(() if slope is None else slope.shape, x.shape)[1].sizes
+    sizes = broadcasting.plan(() if slope is None else slope.shape, x.shape)[1].sizes
     calls = {
         name: partial(library.kernel(entry.name), *arrays, *sizes, 1, 0, *work.params.values())
         for name, library in libraries.items()

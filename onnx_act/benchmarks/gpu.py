@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
-from ..catalogue import Entry
+from ..arrays.torch_tensors import from_numpy, to_numpy
 from ..cuda import use_bundle
+from ..definitions.catalogue import Entry
 from ..progress import track
-from ..torch.tensors import from_numpy, to_numpy
 from . import torch_peer
 from .timing import interleave
 from .workloads import SHAPES, Workload

@@ -8,11 +8,11 @@ import onnxruntime as ort
 
 from onnx_act_kernels.errors import InputError
 
-from .. import arrays
-from ..accuracy import STOCK as STOCK_STANDARD
-from ..exporting import export, standard_opset
-from ..models.tensors import element_code
+from ..arrays import numpy_arrays
+from ..definitions.element_types import element_code
+from ..models.exporting import export, standard_opset
 from ..ort import runtime
+from ..validation.accuracy import STOCK as STOCK_STANDARD
 from .timing import interleave
 from .workloads import Workload
 
@@ -34,8 +34,8 @@ def measure(
 ) -> dict[str, Any]:
     """Every contender's result is checked before it is timed."""
     x = work.tensors["x"]
-    out, threads_before = work.empty(), arrays.get_num_threads()
-    arrays.set_num_threads(threads)
+    out, threads_before = work.empty(), numpy_arrays.get_num_threads()
+    numpy_arrays.set_num_threads(threads)
     contenders = {OURS: Contender(work.call(work.tensors, out), lambda: out)}
     contenders |= {name: made for name, peer in peers.items() if (made := peer(work, out, threads))}
     for name, contender in contenders.items():
@@ -44,7 +44,7 @@ def measure(
         work.check(name, contender.result(), *[STOCK_STANDARD] * (name != OURS))
     calls = {name: contender.call for name, contender in contenders.items()} | {COPY: lambda: np.copyto(out, x)}
     timings = interleave(calls, seconds)
-    arrays.set_num_threads(threads_before)
+    numpy_arrays.set_num_threads(threads_before)
     return {"kernel": work.entry.name, "case": case, "elements": x.size, "seconds": timings}
 
 
@@ -76,7 +76,7 @@ def quantized_model(work: Workload) -> Any:
     """DequantizeLinear, the standard operator, QuantizeLinear."""
     from onnx import helper, numpy_helper
 
-    from ..forms import standard_node
+    from ..models.forms import standard_node
 
     entry, own = work.entry, {name: work.params[name] for name in work.entry.activation.defaults}
     constants = {

@@ -9,9 +9,9 @@ import numpy as np
 
 from onnx_act_kernels.errors import MismatchError
 
-from .. import functions
-from ..accuracy import CONTRACT, Standard, judge
-from ..catalogue import Entry
+from ..arrays import functions
+from ..definitions.catalogue import Entry
+from ..validation.accuracy import CONTRACT, Standard, judge
 from ..validation.cases import mixed_signs, parameter_sets
 from ..validation.suite import by_name
 

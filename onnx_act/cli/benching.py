@@ -48,7 +48,7 @@ def show_model_timings(seconds: dict[str, float]) -> None:
 
 
 def _chosen(settings: dict[str, Any], dtypes: Any) -> list:
-    from ..catalogue import ACTIVATIONS, DIRECTIONS, entries
+    from ..definitions.catalogue import ACTIVATIONS, DIRECTIONS, entries
 
     return entries(
         settings["activations"] or ACTIVATIONS, settings["directions"] or DIRECTIONS, settings["dtypes"] or dtypes
@@ -92,7 +92,7 @@ def _model(path: Path, threads: int, settings: dict[str, Any]) -> list[dict]:
 
 
 def _cuda_bundle(folder: Path, settings: dict[str, Any]) -> list[dict]:
-    from ..bundles import manifest
+    from ..build import manifest
     from ..validation.api import validate
     from .checking import show
 

@@ -22,7 +22,7 @@ from .output import example, table
 @click.option("--native-float16", is_flag=True, help="On aarch64, allow and require the Armv8.2 float16 instructions.")
 def compile_(target: str, output: Path, **settings: Any) -> None:
     """Build a stand-alone bundle of kernels for a CPU or GPU. No cross toolchain is needed."""
-    from ..bundles.compiling import compile_bundle
+    from ..build.bundles import compile_bundle
 
     click.echo(f"compiling for {target} ...", err=True)
     bundle = compile_bundle(target, output, **settings)
@@ -36,8 +36,8 @@ def targets() -> None:
     """List the targets, and whether their code can be run here."""
     from onnx_act_kernels.targets import TARGETS, host
 
-    from ..bundles.checker import local_command
     from ..cuda import driver
+    from ..validation.checker import local_command
 
     def attempt(describe: Any) -> str:
         try:

@@ -8,7 +8,7 @@ import click
 from onnx_act_kernels import files
 from onnx_act_kernels.errors import InputError
 
-from ..catalogue import find
+from ..definitions.catalogue import find
 from ..documents import to_json
 from . import options
 from .output import example, table

@@ -9,7 +9,7 @@ import click
 from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.errors import InputError
 
-from ..catalogue import ACTIVATIONS, DIRECTIONS
+from ..definitions.catalogue import ACTIVATIONS, DIRECTIONS
 
 PATH = click.Path(path_type=Path, readable=False)
 

@@ -27,7 +27,7 @@ def refuse_overwriting(
 
 
 def _files_read(subjects: Iterable[Path | None], arrays: Path | None) -> Iterator[Path]:
-    from ..bundles import manifest
+    from ..build import manifest
     from ..models.loading import named_data_files
     from ..validation.inputs import input_files
 

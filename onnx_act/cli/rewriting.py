@@ -9,7 +9,7 @@ import click
 from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import MismatchError
 
-from ..catalogue import ACTIVATIONS
+from ..definitions.catalogue import ACTIVATIONS
 from . import options
 from .benching import show_model_timings
 from .output import example, table
@@ -39,7 +39,7 @@ def _parameters(command: Any) -> Any:
 @output_file
 def export(name: str, slope: Path | None, shape: str | None, output: Path, **settings: Any) -> None:
     """Write one activation as an ONNX model."""
-    from .. import exporting
+    from ..models import exporting
     from ..models.loading import Model
     from ..models.saving import save
     from ..validation.inputs import read_array

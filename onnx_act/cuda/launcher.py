@@ -12,8 +12,8 @@ from onnx_act_kernels.cuda import geometry
 from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.errors import InputError, InputTypeError
 
-from ..catalogue import Entry
-from ..layouts import Array, Library
+from ..arrays.strides import Array, Library
+from ..definitions.catalogue import Entry
 from . import driver
 
 ARRAYS = ("x", "dy", "slope", "out", "dslope", "partials")
@@ -89,7 +89,9 @@ def _module(device: driver.Device, entry: Entry) -> Any:
 
 @cache
 def _load(device: driver.Device) -> tuple[Any, list[Entry]]:
-    from ..bundles import cuda, manifest
+    from ..build import cuda_bundle, manifest
 
-    bundle = manifest.read(_chosen_bundle or os.environ.get("ONNX_ACT_CUDA_BUNDLE") or cuda.cached(device.architecture))
-    return device.load(cuda.image_for(bundle, device.architecture)), bundle.entries
+    bundle = manifest.read(
+        _chosen_bundle or os.environ.get("ONNX_ACT_CUDA_BUNDLE") or cuda_bundle.cached(device.architecture)
+    )
+    return device.load(cuda_bundle.image_for(bundle, device.architecture)), bundle.entries

@@ -9,9 +9,10 @@ from matplotlib.figure import Figure
 
 from onnx_act_kernels import files
 
-from .. import functions, reference
-from ..accuracy import ulp_error
-from ..catalogue import ACTIVATIONS, find
+from .. import reference
+from ..arrays import functions
+from ..definitions.catalogue import ACTIVATIONS, find
+from ..validation.accuracy import ulp_error
 
 Range = tuple[float, float] | None
 Settings = dict[str, dict[str, float]]
@@ -49,7 +50,7 @@ def curves(activations: Sequence[str], params: Settings, x_range: Range = None, 
 
 def errors(activations: Sequence[str], params: Settings, x_range: Range = None, y_range: Range = None) -> Figure:
     """float32 forward: the worst error in each short stretch of x. By default, negative x on a logarithmic axis."""
-    from ..exporting import export
+    from ..models.exporting import export
     from ..ort import runtime
 
     names = activations or [name for name, activation in ACTIVATIONS.items() if activation.exponential]

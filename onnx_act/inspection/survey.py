@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import arrays, slopes
+from ..arrays import numpy_arrays
 from ..benchmarks import models
 from ..benchmarks.timing import interleave
+from ..definitions import broadcasting
 from ..models.loading import Model, Source
 from ..models.scope import Scope
 from ..models.sites import Site
@@ -42,14 +43,14 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
     for at, node in enumerate(node for scope in root.walk() for node in scope.nodes):
         node.name = f"onnx-act#{owners.get(id(node), OTHER)}#{at}"
     node_seconds = _profile(root.model, feeds[0])
-    taps, threads = Taps(root), arrays.get_num_threads()
+    taps, threads = Taps(root), numpy_arrays.get_num_threads()
     for observer in observers:
         taps.add(observer.site.scope, observer.site.nodes[-1], tapped_names(observer.site), observer.visit)
-    arrays.set_num_threads(1)
+    numpy_arrays.set_num_threads(1)
     try:
         taps.run(feeds)
     finally:
-        arrays.set_num_threads(threads)
+        numpy_arrays.set_num_threads(threads)
 
     total, rows = sum(node_seconds.values()) or 1, []
     # Lacking a kernel for a type, ONNX Runtime expands a node into nameless ones. Such nodes share that time by size.
@@ -106,7 +107,7 @@ class _Observer:
         x, y, axis = self._real(tensors["x"], "x"), self._real(outputs[0], "y"), 1
         if (slope := tensors.get("slope")) is not None:
             self.slope_range = [float(slope.min()), float(slope.max())]
-            axis = int(np.argmax(slopes.aligned_shape(slope.shape, x.shape))) if slope.size > 1 else axis
+            axis = int(np.argmax(broadcasting.aligned_shape(slope.shape, x.shape))) if slope.size > 1 else axis
         highest = np.atleast_1d(x if x.ndim < 2 else x.max(tuple(at for at in range(x.ndim) if at != axis)))
         known = self.highest if self.highest is not None and self.highest.shape == highest.shape else highest
         self.highest = np.maximum(known, highest)

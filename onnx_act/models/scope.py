@@ -14,10 +14,10 @@ from onnx import helper, numpy_helper
 from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError
 
+from ..definitions.element_types import element_name
 from . import external_data
 from .inference import proven_types
 from .loading import Model
-from .tensors import element_name
 from .traversal import CONTROL_FLOW, all_nodes, reads, subgraphs
 
 Node = onnx.NodeProto

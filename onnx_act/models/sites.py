@@ -11,8 +11,8 @@ from onnx_act_kernels.dtypes import DTYPES, QUANTIZED_TYPES
 from onnx_act_kernels.errors import InputError
 from onnx_act_kernels.formula import QUANTIZATION
 
-from .. import slopes
-from ..catalogue import ACTIVATIONS, DOMAIN, Activation, Entry, entries
+from ..definitions import broadcasting
+from ..definitions.catalogue import ACTIVATIONS, DOMAIN, Activation, Entry, entries
 from .inference import dimension_as_declared
 from .scope import Dims, Node, Scope, attributes, is_standard
 
@@ -114,7 +114,7 @@ class Site:
 
     def check_shapes(self, slope_shape: tuple, x_shape: tuple) -> None:
         try:
-            slopes.aligned_shape(slope_shape, x_shape)
+            broadcasting.aligned_shape(slope_shape, x_shape)
         except InputError as error:
             raise InputError(f"{self.scope.model.label}: the node {self.label!r}: {error}") from None
 

@@ -15,12 +15,12 @@ import onnxruntime as ort
 
 from onnx_act_kernels.errors import InputError
 
-from ..catalogue import DOMAIN
+from ..build.host import get_library_path
+from ..definitions.catalogue import DOMAIN
 from ..models import names
 from ..models.loading import Model, open_model
 from ..models.scope import Scope
 from ..models.traversal import weight_bytes
-from ..native import get_library_path
 from . import compatibility, metadata, options, portability, runtime
 from .decisions import Decision
 from .swapping import Swap

@@ -14,7 +14,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ..forms import Nodes
+from ..models.forms import Nodes
 from ..models.scope import Node, Scope, attributes, is_standard
 from ..models.sites import Site
 from . import rewrites, runtime

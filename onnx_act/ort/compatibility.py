@@ -9,7 +9,7 @@ from onnx import helper
 
 from onnx_act_kernels.errors import InputError
 
-from ..catalogue import ACTIVATIONS, DOMAIN, DOMAIN_VERSION
+from ..definitions.catalogue import ACTIVATIONS, DOMAIN, DOMAIN_VERSION
 from ..models.loading import Model
 from ..models.scope import Scope, is_standard, opset_of
 from ..models.traversal import all_nodes

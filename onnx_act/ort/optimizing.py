@@ -8,9 +8,9 @@ from onnx import helper
 
 from onnx_act_kernels.errors import InputError
 
-from .. import forms, slopes
-from ..forms import Nodes
-from ..models import sites
+from ..definitions import broadcasting
+from ..models import forms, sites
+from ..models.forms import Nodes
 from ..models.loading import Model, Source, open_model
 from ..models.scope import Scope, is_standard
 from ..models.sites import Site
@@ -151,7 +151,7 @@ def _quantized(site: Site) -> tuple[Nodes | None, str]:
     # ONNX Runtime runs quantised convolutions channels last. These transposes cancel the ones that it adds for that.
     last, y = replace(site, x=scope.fresh(site.x)), scope.fresh(site.y)
     if isinstance(site.slope, np.ndarray):
-        last.slope = site.slope.reshape(slopes.aligned_shape(site.slope.shape, shape)).transpose(CHANNELS_LAST)
+        last.slope = site.slope.reshape(broadcasting.aligned_shape(site.slope.shape, shape)).transpose(CHANNELS_LAST)
     nodes = [helper.make_node("Transpose", [site.x], [last.x], perm=CHANNELS_LAST), *rewrites.portable(last, y)]
     nodes.append(helper.make_node("Transpose", [y], [site.y], perm=CHANNELS_FIRST))
     return nodes, "now one quantised onnx_act node, channels last"

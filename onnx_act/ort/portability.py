@@ -1,9 +1,8 @@
 """Makes a model run without our library: on another provider, or in types that ONNX Runtime has no kernel for."""
 
-from .. import forms
-from ..catalogue import DOMAIN
-from ..forms import Nodes
-from ..models import sites
+from ..definitions.catalogue import DOMAIN
+from ..models import forms, sites
+from ..models.forms import Nodes
 from ..models.loading import Model
 from ..models.scope import Scope
 from ..models.sites import Site

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper
 
-from .. import forms
-from ..catalogue import ACTIVATIONS, DOMAIN, DOMAIN_VERSION, Entry
-from ..forms import Nodes
+from ..definitions.catalogue import ACTIVATIONS, DOMAIN, DOMAIN_VERSION, Entry
+from ..models import forms
+from ..models.forms import Nodes
 from ..models.scope import import_domain, is_standard
 from ..models.sites import Site, is_plain_quantization
 

@@ -16,8 +16,8 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
 from onnx_act_kernels.errors import InputError, MissingToolError
 
-from ..models.tensors import element_code, element_name
-from ..native import get_library_path
+from ..build.host import get_library_path
+from ..definitions.element_types import element_code, element_name
 
 StockSession: TypeAlias = onnxruntime_inference_collection.InferenceSession
 """ONNX Runtime's own class, also when `onnxruntime.InferenceSession` has been replaced by ours."""

@@ -10,7 +10,7 @@ import numpy as np
 import onnxruntime as ort
 from onnx import helper
 
-from .. import native
+from ..build import host
 from ..models.scope import Node, Scope, import_domain
 from . import runtime
 
@@ -39,7 +39,7 @@ def _dispatch(number: int, count: int, tensors: Any) -> None:
 
 @cache
 def _library() -> str:
-    path = str(native.library_path("onnx_act_tap"))
+    path = str(host.library_path("onnx_act_tap"))
     ctypes.CDLL(path).onnx_act_listen(_dispatch)
     return path
 

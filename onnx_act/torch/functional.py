@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from onnx_act_kernels.errors import InputError
 
-from ..catalogue import SELU_ALPHA, SELU_GAMMA
+from ..definitions.catalogue import SELU_ALPHA, SELU_GAMMA
 from . import eligibility, kernels, operators, stock
 from .autograd import saving_input
 

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch import channels_last, empty_like, get_num_threads
 
-from .. import layouts, native
-from ..catalogue import FLOAT_TYPES, entries
-from .tensors import OPENMP, TORCH
+from ..arrays import strides
+from ..arrays.torch_tensors import OPENMP, TORCH
+from ..build import host
+from ..definitions.catalogue import FLOAT_TYPES, entries
 
 Tensor = Any
 DTYPES = {getattr(torch, name) for name in FLOAT_TYPES}
@@ -22,7 +23,7 @@ ENTRIES = {(e.activation.name, e.backward, getattr(torch, e.dtype)): e for e in 
 
 @cache
 def _kernel(name: str, backward: bool, dtype: Any) -> Callable[..., bool]:
-    return native.kernel(ENTRIES[name, backward, dtype])
+    return host.kernel(ENTRIES[name, backward, dtype])
 
 
 def _is_dense_on_cpu(x: Tensor) -> bool:
@@ -52,4 +53,4 @@ def run(
             kernel(*arrays, n // (channels * inner), channels, inner, get_num_threads(), OPENMP, *params)
             return (out, dweight) if backward else out
     axis = 1 if weight is not None and x.ndim > 1 else None
-    return layouts.run(TORCH, ENTRIES[name, backward, x.dtype], x, dy, out, tuple(params), weight, axis)
+    return strides.run(TORCH, ENTRIES[name, backward, x.dtype], x, dy, out, tuple(params), weight, axis)

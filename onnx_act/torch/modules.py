@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from ..catalogue import INITIAL_SLOPE, SELU_ALPHA, SELU_GAMMA
+from ..definitions.catalogue import INITIAL_SLOPE, SELU_ALPHA, SELU_GAMMA
 from . import functional
 
 Module = TypeVar("Module", bound=nn.Module)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..catalogue import SELU_ALPHA, SELU_GAMMA
+from ..definitions.catalogue import SELU_ALPHA, SELU_GAMMA
 
 
 def selu(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from onnx_act_kernels.errors import InputError
 
-from ..catalogue import ACTIVATIONS, entries
+from ..definitions.catalogue import ACTIVATIONS, entries
 from .report import Check, Report
 
 if TYPE_CHECKING:

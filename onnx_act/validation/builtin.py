@@ -9,11 +9,11 @@ import numpy as np
 from onnx_act_kernels.errors import InputError
 from onnx_act_kernels.targets import host
 
-from ..accuracy import CHUNK, GRAPH_FORM, NOTHING, STOCK, Standard, judge
-from ..catalogue import Entry, entries
-from ..exporting import DEFAULT_OPSET, export, standard_opset
+from ..definitions.catalogue import Entry, entries
+from ..models.exporting import DEFAULT_OPSET, export, standard_opset
 from ..ort import runtime
 from ..progress import track
+from .accuracy import CHUNK, GRAPH_FORM, NOTHING, STOCK, Standard, judge
 from .cases import Case, cases
 from .report import Check
 from .suite import Outputs, call, check_cases, run_on_host

@@ -9,10 +9,11 @@ import numpy as np
 
 from onnx_act_kernels.errors import MissingToolError
 
-from ..accuracy import CONTRACT, Standard
-from ..bundles import checker, cpu, manifest
+from ..build import cpu_bundle, manifest
 from ..cuda import driver, use_bundle
 from ..progress import track
+from . import checker
+from .accuracy import CONTRACT, Standard
 from .cases import cases
 from .report import Check
 from .suite import Runner, check_cases, run_guarded
@@ -27,7 +28,7 @@ def check_bundle(folder: Path, max_ulp: float | None, seed: int, runner: str | N
 
     if not bundle.is_cuda:
         with checker.runner(bundle, runner) as (name, run):
-            yield from check(name, run, Standard.of_target(cpu.target_of(bundle)))
+            yield from check(name, run, Standard.of_target(cpu_bundle.target_of(bundle)))
         return
     card, (place, fetch) = driver.device(0).name, gpu_transfers()
     use_bundle(folder)
@@ -42,7 +43,7 @@ def gpu_transfers() -> tuple[Callable[[np.ndarray], Any], Callable[[Any], np.nda
     if importlib.util.find_spec("torch"):
         import torch
 
-        from ..torch.tensors import from_numpy, to_numpy
+        from ..arrays.torch_tensors import from_numpy, to_numpy
 
         if torch.cuda.is_available():
             return lambda array: from_numpy(array).cuda(), to_numpy

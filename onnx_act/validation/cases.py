@@ -8,7 +8,7 @@ from math import prod
 import ml_dtypes
 import numpy as np
 
-from ..catalogue import Entry
+from ..definitions.catalogue import Entry
 
 LONGEST_TILE = 128
 """Elements in one pass of the widest unrolled loop."""

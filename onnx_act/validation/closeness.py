@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..accuracy import Witness, smallest_normal
+from .accuracy import Witness, smallest_normal
 from .jitter import RELATIVE_NOISE
 from .precision import coarsest
 

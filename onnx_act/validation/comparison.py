@@ -12,8 +12,8 @@ import numpy as np
 from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError
 
+from ..definitions.element_types import element_name
 from ..models.loading import Model
-from ..models.tensors import element_name
 from ..models.traversal import weights
 from ..ort import runtime
 from ..ort.portability import has_our_nodes

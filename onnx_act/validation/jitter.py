@@ -10,12 +10,12 @@ from onnx import helper
 
 from onnx_act_kernels.dtypes import DTYPES
 
-from ..accuracy import epsilon, smallest_normal
+from ..definitions.element_types import element_code, element_name
 from ..models.loading import Model
 from ..models.scope import Node, Scope, attributes, is_standard
-from ..models.tensors import element_code, element_name
 from ..models.traversal import all_nodes, reads
 from ..ort import compatibility, portability
+from .accuracy import epsilon, smallest_normal
 from .precision import FLOATS_COARSE_TO_FINE, LINEAR, Grid, Precision, coarsest, grid_of, rounded_inputs
 
 RELATIVE_NOISE = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-17, "float64": 2.0**-46}

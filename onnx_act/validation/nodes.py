@@ -11,15 +11,15 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ..accuracy import CONTRACT, GRAPH_FORM, NOTHING, STOCK, Standard, Verdict, judge
+from ..definitions.element_types import element_code
 from ..models import sites
 from ..models.loading import Model
 from ..models.scope import Scope
 from ..models.sites import Site
-from ..models.tensors import element_code
 from ..ort import runtime
 from ..ort.taps import Taps
 from ..progress import track
+from .accuracy import CONTRACT, GRAPH_FORM, NOTHING, STOCK, Standard, Verdict, judge
 from .cases import hard_values
 from .inputs import Feed
 from .report import SKIPPED, UNPROVEN, Check

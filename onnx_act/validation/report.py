@@ -8,8 +8,8 @@ from typing import Any
 
 from onnx_act_kernels import files
 
-from ..accuracy import Verdict, Witness
 from ..documents import printable, read_versioned_json, to_json
+from .accuracy import Verdict, Witness
 
 FORMAT, VERSION = "onnx-act report", 1
 PASS, FAIL, UNPROVEN, SKIPPED = "pass", "fail", "unproven", "skipped"

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import functions
-from ..accuracy import NOTHING, Standard, Verdict, Witness, judge
-from ..catalogue import Entry
+from ..arrays import functions
+from ..definitions.catalogue import Entry
+from .accuracy import NOTHING, Standard, Verdict, Witness, judge
 from .cases import Case
 from .report import Check
 

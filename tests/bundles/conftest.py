@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from onnx_act.bundles.compiling import compile_bundle
+from onnx_act.build.bundles import compile_bundle
 
 
 @pytest.fixture(scope="session")

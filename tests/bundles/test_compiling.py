@@ -8,8 +8,8 @@ import pytest
 
 import onnx_act as oa
 from helpers import command
-from onnx_act.bundles import cpu, manifest
-from onnx_act.bundles.compiling import compile_bundle, resolve
+from onnx_act.build import cpu_bundle, manifest
+from onnx_act.build.bundles import compile_bundle, resolve
 from onnx_act_kernels import files, toolchain
 
 SMALL = {"activations": ["elu"], "dtypes": ["float32"]}
@@ -157,7 +157,10 @@ def edit_manifest(folder, change):
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda folder: (folder / cpu.ARCHIVE).write_bytes(b"!<arch>\n"), "libonnx_act.a does not match its hash"),
+        (
+            lambda folder: (folder / cpu_bundle.ARCHIVE).write_bytes(b"!<arch>\n"),
+            "libonnx_act.a does not match its hash",
+        ),
         (lambda folder: (folder / "onnx_act.h").unlink(), "onnx_act.h is missing"),
         (lambda folder: (folder / manifest.NAME).unlink(), "is not a bundle"),
         (lambda folder: (folder / manifest.NAME).write_text('{"format": '), "is damaged"),
@@ -174,10 +177,10 @@ def test_a_damaged_bundle_is_named(damage, cause, small, capsys):
 
 
 def test_it_is_the_bundles_machine_code_that_is_judged(small, capsys):
-    archive, constant = small / cpu.ARCHIVE, struct.pack("f", 0.16666516661643982)
+    archive, constant = small / cpu_bundle.ARCHIVE, struct.pack("f", 0.16666516661643982)
     assert constant in archive.read_bytes()
     archive.write_bytes(archive.read_bytes().replace(constant, struct.pack("f", 0.1667)))
-    edit_manifest(small, lambda document: document["sha256"].update({cpu.ARCHIVE: files.sha256(archive)}))
+    edit_manifest(small, lambda document: document["sha256"].update({cpu_bundle.ARCHIVE: files.sha256(archive)}))
     status, text, _ = command(capsys, "validate", small)
     assert status == 1
     assert "elu_f32 (native" in text

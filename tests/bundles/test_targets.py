@@ -15,9 +15,10 @@ import pytest
 import onnx_act as oa
 from count_instructions import disassemble, loops
 from helpers import assert_passed
-from onnx_act.bundles import checker, cpu
-from onnx_act.bundles.compiling import compile_bundle
-from onnx_act.catalogue import entries
+from onnx_act.build import cpu_bundle
+from onnx_act.build.bundles import compile_bundle
+from onnx_act.definitions.catalogue import entries
+from onnx_act.validation import checker
 from onnx_act_kernels import toolchain
 from onnx_act_kernels.targets import TARGETS
 
@@ -80,7 +81,7 @@ def test_main_loops_are_vectorised_and_nothing_is_called(name, whole_bundle):
 def test_the_kernels_need_no_library(name, whole_bundle):
     need("llvm-nm")
     listing = subprocess.run(
-        ["llvm-nm", "-u", whole_bundle(name).folder / cpu.ARCHIVE], capture_output=True, text=True, check=True
+        ["llvm-nm", "-u", whole_bundle(name).folder / cpu_bundle.ARCHIVE], capture_output=True, text=True, check=True
     )
     needed = {symbol for symbol in re.findall(r" U (\S+)", listing.stdout) if not symbol.startswith("onnx_act_tvm_")}
     # The linker's own symbols, the compiler's integer helpers on 32-bit Arm, the feature query, and struct copies.
@@ -99,7 +100,9 @@ def test_the_float32_forward_kernels_add_under_16_kb_on_aarch64(whole_bundle, tm
         (tmp_path / "main.c").write_text(
             f'#include "onnx_act.h"\nvoid *volatile f[] = {{{used}}};\nint main(void) {{ return !f[0]; }}'
         )
-        toolchain.cc(TARGETS["aarch64"], "-s", "-I", folder, "main.c", folder / cpu.ARCHIVE, "-o", "main", cwd=tmp_path)
+        toolchain.cc(
+            TARGETS["aarch64"], "-s", "-I", folder, "main.c", folder / cpu_bundle.ARCHIVE, "-o", "main", cwd=tmp_path
+        )
         sizes.append((tmp_path / "main").stat().st_size)
     assert 2000 < sizes[1] - sizes[0] < 16_000
 
@@ -117,7 +120,7 @@ def test_other_systems_link(name, system, magic, tmp_path):
         pytest.skip("set ONNX_ACT_TEST_WINDOWS; building its C library takes two minutes")
     bundle = compile_bundle(name, tmp_path, system=system, activations=["prelu", "elu"], dtypes=["float16", "int8"])
     for stem in ("onnx_act", "onnx_act_ort"):
-        assert (tmp_path / cpu.target_of(bundle).shared_name(stem)).read_bytes().startswith(magic)
+        assert (tmp_path / cpu_bundle.target_of(bundle).shared_name(stem)).read_bytes().startswith(magic)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +139,7 @@ def test_other_systems_link(name, system, magic, tmp_path):
 def test_named_processors_and_raw_tvm_targets(target, options, features, cpu_name, tmp_path):
     bundle = compile_bundle(target, tmp_path, activations=["selu"], dtypes=["float16"], **options)
     assert (set(bundle.target["features"]), bundle.target["cpu"]) == (features, cpu_name)
-    need_runner(cpu.target_of(bundle))
+    need_runner(cpu_bundle.target_of(bundle))
     assert_passed(oa.validate(tmp_path).checks)
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import onnx_act as oa
-from onnx_act.accuracy import CONTRACT, judge
-from onnx_act.catalogue import FLOAT_TYPES, entries
+from onnx_act.definitions.catalogue import FLOAT_TYPES, entries
+from onnx_act.validation.accuracy import CONTRACT, judge
 from onnx_act.validation.bundles import gpu_transfers
 from onnx_act.validation.cases import Case, cases, sloped_tensors
 from onnx_act.validation.suite import check_cases, run_guarded

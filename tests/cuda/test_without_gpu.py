@@ -15,13 +15,13 @@ import numpy as np
 import pytest
 
 import onnx_act as oa
-from onnx_act import layouts
-from onnx_act.accuracy import CONTRACT
-from onnx_act.arrays import NumPy
-from onnx_act.bundles import cuda, manifest
-from onnx_act.bundles.compiling import compile_bundle
-from onnx_act.catalogue import DTYPES, FLOAT_TYPES, entries
+from onnx_act.arrays import strides
+from onnx_act.arrays.numpy_arrays import NumPy
+from onnx_act.build import cuda_bundle, manifest
+from onnx_act.build.bundles import compile_bundle
 from onnx_act.cuda import driver, launcher
+from onnx_act.definitions.catalogue import DTYPES, FLOAT_TYPES, entries
+from onnx_act.validation.accuracy import CONTRACT
 from onnx_act.validation.cases import Case, cases, sloped_tensors
 from onnx_act.validation.suite import check_cases, run_guarded
 from onnx_act_kernels import toolchain
@@ -85,7 +85,7 @@ def test_the_launcher_packs_arguments_as_each_cubin_lays_them_out(bundle, archit
 
 
 def test_the_manifest_gives_each_kernels_argument_order(bundle):
-    source = (bundle / cuda.SOURCE).read_text()
+    source = (bundle / cuda_bundle.SOURCE).read_text()
     described = [
         launch
         for kernel in json.loads((bundle / manifest.NAME).read_text())["kernels"]
@@ -98,7 +98,7 @@ def test_the_manifest_gives_each_kernels_argument_order(bundle):
 
 
 def build_emulator(source, folder):
-    (folder / cuda.SOURCE).write_text(source)
+    (folder / cuda_bundle.SOURCE).write_text(source)
     kernels = re.findall(r"\) (onnx_act_\w+)\((.*?)^}", source, re.M | re.S)
     (folder / "kernel_list.h").write_text(
         "".join(f"KERNEL({name}, {int('__syncthreads' in body)})\n" for name, body in kernels)
@@ -152,7 +152,7 @@ def failures_on(library, bundle, batch):
 
     def call(entry, tensors, params, out):
         x, dy, slope = map(tensors.get, ("x", "dy", "slope"))
-        result = layouts.run(EmulatedArrays(), entry, x, dy, out, tuple(params.values()), slope, None)
+        result = strides.run(EmulatedArrays(), entry, x, dy, out, tuple(params.values()), slope, None)
         return list(result) if entry.reduces else [result]
 
     with pytest.MonkeyPatch.context() as patch:
@@ -177,7 +177,7 @@ def batch_for(entry):
 
 @pytest.fixture(scope="module")
 def emulator(bundle, tmp_path_factory):
-    return build_emulator((bundle / cuda.SOURCE).read_text(), tmp_path_factory.mktemp("emulator"))
+    return build_emulator((bundle / cuda_bundle.SOURCE).read_text(), tmp_path_factory.mktemp("emulator"))
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
@@ -195,7 +195,7 @@ def test_the_kernels_logic_keeps_the_contract(entry, emulator, bundle):
     ids=["tail guard", "reduction level", "barrier"],
 )
 def test_a_planted_fault_is_caught(kernel, pattern, broken, symptom, bundle, tmp_path):
-    preamble, *definitions = (bundle / cuda.SOURCE).read_text().split('extern "C"')
+    preamble, *definitions = (bundle / cuda_bundle.SOURCE).read_text().split('extern "C"')
     source = 'extern "C"'.join([preamble, *(text for text in definitions if f" onnx_act_{kernel}_" in text)])
     source, count = re.subn(pattern, broken, source)
     assert count
@@ -225,9 +225,9 @@ def test_the_c_launchers_drive_the_kernels(emulator, bundle, tmp_path):
 def test_the_right_image_is_chosen_for_each_gpu(bundle):
     opened = manifest.read(bundle)
     for gpu, name in ((86, "80.cubin"), (89, "87.cubin"), (90, "90.cubin"), (120, "90.ptx")):
-        assert cuda.image_for(opened, gpu) == (bundle / f"onnx_act_sm_{name}").read_bytes()
+        assert cuda_bundle.image_for(opened, gpu) == (bundle / f"onnx_act_sm_{name}").read_bytes()
     with pytest.raises(oa.MissingToolError, match="this GPU is sm_75"):
-        cuda.image_for(opened, 75)
+        cuda_bundle.image_for(opened, 75)
 
 
 def test_no_gpu_is_exit_status_3(bundle):
@@ -247,8 +247,8 @@ def test_the_driver_calls_go_through_the_real_bindings_and_are_checked(emulator,
     toolchain.zig("cc", "-w", "-shared", "-fPIC", *sources, "-lm", "-o", "libcuda.so.1", cwd=tmp_path)
     code = """if True:
         import sys, numpy as np
-        from onnx_act.arrays import NUMPY
-        from onnx_act.catalogue import entries
+        from onnx_act.arrays.numpy_arrays import NUMPY
+        from onnx_act.definitions.catalogue import entries
         from onnx_act.cuda import driver, launcher
         x, (entry,) = np.float32([-4, 1, -2]), entries(["leaky_relu"], ["forward"], ["float32"])
         for stream in (77, 5):

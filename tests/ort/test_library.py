@@ -12,7 +12,8 @@ import pytest
 
 import onnx_act as oa
 from helpers import conv_net, model, normal, run, saved
-from onnx_act.ort import library, runtime
+from onnx_act.build import operators
+from onnx_act.ort import runtime
 from onnx_act_kernels import toolchain
 
 OURS = ', "onnx_act": 1'
@@ -71,7 +72,7 @@ def test_on_the_sessions_threads_and_registered_twice():
 
 def test_our_declarations_match_the_real_header(tmp_path):
     include = setting("ONNX_ACT_ORT_INCLUDE")
-    fields = re.findall(r"\*(\w+)", (library.GLUE / "abi.h").read_text().rpartition("uint32_t version;")[2])
+    fields = re.findall(r"\*(\w+)", (operators.GLUE / "abi.h").read_text().rpartition("uint32_t version;")[2])
     assert len(fields) == 25
     lines = ['#include <onnxruntime_c_api.h>\n#include "abi.h"']
     lines.append(
@@ -86,7 +87,7 @@ def test_our_declarations_match_the_real_header(tmp_path):
         ("INPUT_OUTPUT_VARIADIC", "2"),
     ]
     (tmp_path / "abi.c").write_text("\n".join(lines + [f'_Static_assert({a} == {b}, "{a}");' for a, b in equal]))
-    toolchain.zig("cc", "-c", "-I", include, "-I", library.GLUE, "abi.c", "-o", "abi.o", cwd=tmp_path)
+    toolchain.zig("cc", "-c", "-I", include, "-I", operators.GLUE, "abi.c", "-o", "abi.o", cwd=tmp_path)
     assert (tmp_path / "abi.o").exists()
 
 

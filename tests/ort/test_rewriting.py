@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import onnx_act as oa
 from helpers import assert_same, conv_net, model, normal, op_types, run, saved
-from onnx_act.catalogue import ACTIVATIONS
+from onnx_act.definitions.catalogue import ACTIVATIONS
 from onnx_act.models import sites
 from onnx_act.models.loading import open_model
 from onnx_act.models.scope import Scope

@@ -7,7 +7,7 @@ from onnx import numpy_helper
 import onnx_act as oa
 from helpers import conv_net, model, normal, run
 from onnx_act import reference
-from onnx_act.catalogue import ACTIVATIONS
+from onnx_act.definitions.catalogue import ACTIVATIONS
 from onnx_act.testing import assert_activation, assert_same_model, assert_valid
 from onnx_act.validation import nodes
 

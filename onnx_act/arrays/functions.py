@@ -7,9 +7,9 @@ from typing import Any
 
 from onnx_act_kernels.errors import InputError
 
-from .catalogue import ACTIVATIONS, SELU_ALPHA, SELU_GAMMA, find
+from ..definitions.catalogue import ACTIVATIONS, SELU_ALPHA, SELU_GAMMA, find
 from .dispatch import Operation
-from .layouts import real_numbers
+from .strides import real_numbers
 
 Array = Any
 _FORWARD = {name: Operation(activation, "forward").run for name, activation in ACTIVATIONS.items()}

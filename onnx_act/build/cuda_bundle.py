@@ -9,10 +9,9 @@ from onnx_act_kernels.cuda import geometry, nvrtc
 from onnx_act_kernels.dtypes import DTYPES, FLOAT_TYPES
 from onnx_act_kernels.errors import InputError, MissingToolError
 
-from .. import native
-from ..accuracy import CONTRACT
-from ..catalogue import Entry, entries
-from . import manifest, signatures
+from ..definitions.catalogue import Entry, entries
+from ..validation.accuracy import CONTRACT
+from . import host, manifest, signatures
 
 SOURCE = "onnx_act.cu"
 LAUNCH_CONVENTION = 1
@@ -52,7 +51,7 @@ static inline CUresult onnx_act_launch(CUmodule module, const char *name, int64_
 
 
 def build(chosen: list[Entry], architectures: list[int], folder: Path) -> None:
-    from .. import formulas
+    from ..definitions import formulas
 
     nvrtc.check_architectures(architectures)
     tools = cache.tool_versions("apache-tvm") | {"nvrtc": nvrtc.version()}
@@ -73,7 +72,7 @@ def build(chosen: list[Entry], architectures: list[int], folder: Path) -> None:
 def cached(architecture: int) -> Path:
     """A whole bundle for this GPU, from the cache."""
     settings = (nvrtc.version(), cache.tool_versions("apache-tvm"))
-    return native.cached_build(
+    return host.cached_build(
         f"cuda-sm_{architecture}",
         settings,
         [Path(__file__)],

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from onnx_act_kernels.dtypes import DTYPES
 
-from ..catalogue import Entry
+from ..definitions.catalogue import Entry
 
 CONVENTIONS = """\
  * float16 and bfloat16 elements are passed as their bits. Their slopes and parameters are float.

@@ -10,11 +10,12 @@ from onnx import helper, numpy_helper
 from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError, InputTypeError
 
-from . import forms, slopes
-from .arrays import NUMPY
-from .catalogue import DOMAIN, DOMAIN_VERSION, INITIAL_SLOPE, Entry, find
-from .layouts import real_numbers
-from .models.tensors import element_code
+from ..arrays.numpy_arrays import NUMPY
+from ..arrays.strides import real_numbers
+from ..definitions import broadcasting
+from ..definitions.catalogue import DOMAIN, DOMAIN_VERSION, INITIAL_SLOPE, Entry, find
+from ..definitions.element_types import element_code
+from . import forms
 
 DEFAULT_OPSET = 17
 NEWEST_OPSET = 28
@@ -54,7 +55,7 @@ def export(
     initializers, shapes = [], dict.fromkeys((*entry.inputs, *entry.outputs), dims)
     if entry.activation.has_slope:
         slope = slope.reshape(()) if slope.size == 1 and not dims else slope
-        aligned = slopes.aligned_shape(slope.shape, dims, axis)
+        aligned = broadcasting.aligned_shape(slope.shape, dims, axis)
         shapes["dslope"] = slope.shape
         # ONNX's own operator needs the slope in x's type; the other forms keep its precision.
         stored = entry.dtype if _is_stock(entry, form) and not _needs_casts(entry, opset) else entry.computing

@@ -17,10 +17,10 @@ from onnx_act_kernels import toolchain
 from onnx_act_kernels.errors import InputError, MismatchError, MissingToolError
 from onnx_act_kernels.targets import Target, runs_here
 
-from ..validation.cases import Case
-from ..validation.suite import Outputs, Runner
-from . import cpu, signatures
-from .manifest import Bundle
+from ..build import cpu_bundle, signatures
+from ..build.manifest import Bundle
+from .cases import Case
+from .suite import Outputs, Runner
 
 GREETING = b"onnx-act checker "
 QEMU_CPUS = {"x86_64": "max", "aarch64": "max", "arm": "cortex-a15", "riscv64": "rv64,v=true,vlen=128,vext_spec=v1.0"}
@@ -51,14 +51,14 @@ def link(bundle: Bundle, program: Path) -> None:
         calls.append(f"case {number}: onnx_act_{entry.name}({given}); break;\n")
     (program.parent / "calls.h").write_text("".join(calls))
     folder, source = bundle.folder.absolute(), Path(__file__).with_suffix(".c")
-    arguments = ("-s", "-I", folder, source, folder / cpu.ARCHIVE, "-o", program)
-    toolchain.cc(cpu.target_of(bundle), *arguments, cwd=program.parent, libc="musl")
+    arguments = ("-s", "-I", folder, source, folder / cpu_bundle.ARCHIVE, "-o", program)
+    toolchain.cc(cpu_bundle.target_of(bundle), *arguments, cwd=program.parent, libc="musl")
 
 
 @contextmanager
 def runner(bundle: Bundle, user_command: str | None = None) -> Iterator[tuple[str, Runner]]:
     """How the code is run, and the function that runs cases on it."""
-    prefix = _split(user_command) if user_command else local_command(cpu.target_of(bundle))
+    prefix = _split(user_command) if user_command else local_command(cpu_bundle.target_of(bundle))
     with tempfile.TemporaryDirectory() as scratch:
         link(bundle, program := Path(scratch, "check"))
         with _reachable(prefix, program, may_upload=bool(user_command)) as command:

@@ -10,9 +10,11 @@ from numpy import empty_like, ndarray
 from onnx_act_kernels.dtypes import FLOAT_TYPES, QUANTIZED_TYPES
 from onnx_act_kernels.errors import InputTypeError
 
-from . import arrays, layouts, native, slopes
-from .arrays import NUMPY
-from .catalogue import Activation, Entry
+from ..build import host
+from ..definitions import broadcasting
+from ..definitions.catalogue import Activation, Entry
+from . import numpy_arrays, strides
+from .numpy_arrays import NUMPY
 
 
 class Operation:
@@ -31,7 +33,7 @@ class Operation:
             result = empty_like(x) if out is None else out
             try:
                 if not self.has_slope:
-                    if seen[0](x, dy, None, result, None, 1, 1, x.size, arrays.threads, 0, *params):
+                    if seen[0](x, dy, None, result, None, 1, 1, x.size, numpy_arrays.threads, 0, *params):
                         return result
                 elif outputs := _run_sloped(seen, x, dy, result, params, slope, axis):
                     return outputs if self.backward else result
@@ -40,9 +42,9 @@ class Operation:
         library = library_of(x)
         x = library.array("x", x)
         entry = self.entry(library.dtype(x))
-        result = layouts.run(library, entry, x, dy, out, params, slope, axis)
+        result = strides.run(library, entry, x, dy, out, params, slope, axis)
         if library is NUMPY:
-            self._seen[x.dtype] = (native.kernel(entry), np.dtype(entry.computing))
+            self._seen[x.dtype] = (host.kernel(entry), np.dtype(entry.computing))
         return result
 
     def entry(self, dtype: str) -> Entry:
@@ -51,14 +53,14 @@ class Operation:
         return self.entries[dtype]
 
 
-def library_of(x: Any) -> layouts.Library:
+def library_of(x: Any) -> strides.Library:
     """A library that has not been imported cannot have made x."""
     if (torch := sys.modules.get("torch")) and isinstance(x, torch.Tensor):
-        from .torch.tensors import TORCH
+        from .torch_tensors import TORCH
 
         return TORCH
     if (cupy := sys.modules.get("cupy")) and isinstance(x, cupy.ndarray):
-        from .cuda.cupy_arrays import CUPY
+        from .cupy_arrays import CUPY
 
         return CUPY
     return NUMPY
@@ -70,9 +72,9 @@ def _run_sloped(
     kernel, computing = seen
     if type(slope) is not ndarray or not (slope.dtype is computing or (slope.dtype is x.dtype and x.itemsize == 2)):
         return None
-    sizes, expanded = slopes.plan(slope.shape, x.shape, axis)[1]
+    sizes, expanded = broadcasting.plan(slope.shape, x.shape, axis)[1]
     values = slope if slope.dtype is computing else slope.astype(computing)
     dslope = None if dy is None else empty_like(values)
-    if expanded or not kernel(x, dy, values, out, dslope, *sizes, arrays.threads, 0, *params):
+    if expanded or not kernel(x, dy, values, out, dslope, *sizes, numpy_arrays.threads, 0, *params):
         return None
     return out, dslope if dslope is None or values is slope else NUMPY.convert(dslope, slope.dtype)

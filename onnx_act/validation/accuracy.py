@@ -10,8 +10,8 @@ import numpy as np
 from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.targets import Target
 
-from . import reference
-from .catalogue import Entry
+from .. import reference
+from ..definitions.catalogue import Entry
 
 Tensors = Mapping[str, np.ndarray]
 Params = Mapping[str, float]

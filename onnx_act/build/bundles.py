@@ -12,9 +12,9 @@ from onnx_act_kernels.dtypes import DTYPES, FLOAT_TYPES
 from onnx_act_kernels.errors import InputError
 from onnx_act_kernels.targets import TARGETS, Target
 
-from ..catalogue import ACTIVATIONS, DIRECTIONS, entries
-from . import cpu as cpu_bundle
-from . import cuda as cuda_bundle
+from ..definitions.catalogue import ACTIVATIONS, DIRECTIONS, entries
+from . import cpu_bundle as cpu_bundle
+from . import cuda_bundle as cuda_bundle
 from . import manifest, tvm_targets
 
 SYSTEMS = ("linux", "macos", "windows")

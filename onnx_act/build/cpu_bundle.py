@@ -8,8 +8,8 @@ from onnx_act_kernels import cache, toolchain
 from onnx_act_kernels.errors import InputError
 from onnx_act_kernels.targets import Target
 
-from ..accuracy import Standard
-from ..catalogue import Entry
+from ..definitions.catalogue import Entry
+from ..validation.accuracy import Standard
 from . import manifest, signatures
 
 ARCHIVE = "libonnx_act.a"
@@ -51,8 +51,8 @@ endif()
 
 
 def build(chosen: list[Entry], target: Target, folder: Path) -> None:
-    from .. import formulas
-    from ..ort import library
+    from ..definitions import formulas
+    from . import operators
 
     standard, tools = Standard.of_target(target), cache.tool_versions("apache-tvm", "ziglang")
     prototypes = "\n".join(f"{signatures.comment(e, standard.bound(e))}\n{signatures.prototype(e)};\n" for e in chosen)
@@ -67,7 +67,7 @@ def build(chosen: list[Entry], target: Target, folder: Path) -> None:
         if target.system != "wasm":
             shared = target.shared_name("onnx_act")
             toolchain.link_shared(target, folder / shared, objects, work)
-            library.link(chosen, target, kernels, work, folder)
+            operators.link(chosen, target, kernels, work, folder)
             to_link = "onnx_act.lib" if target.system == "windows" else shared
             cmake += CMAKE_LIBRARY.format(name="shared", kind="SHARED", file=shared, file_to_link=to_link)
     (folder / "onnx_actConfig.cmake").write_text(cmake)

@@ -6,8 +6,8 @@ from typing import Any
 
 from onnx_act_kernels.errors import InputError, InputTypeError
 
-from . import slopes
-from .catalogue import Entry
+from ..definitions import broadcasting
+from ..definitions.catalogue import Entry
 
 Array = Any
 
@@ -39,10 +39,10 @@ class Library(ABC):
     def permute(self, array: Array, order: tuple[int, ...]) -> Array: ...
 
     @abstractmethod
-    def empty(self, shape: slopes.Shape, dtype: str, x: Array) -> Array: ...
+    def empty(self, shape: broadcasting.Shape, dtype: str, x: Array) -> Array: ...
 
     @abstractmethod
-    def convert(self, array: Array, dtype: str, shape: slopes.Shape | None = None) -> Array:
+    def convert(self, array: Array, dtype: str, shape: broadcasting.Shape | None = None) -> Array:
         """A dense copy, broadcast to the shape."""
 
     @abstractmethod
@@ -85,7 +85,7 @@ def run(library: Library, entry: Entry, x: Array, dy: Array, out: Array, params:
     # In the order of its memory, a transposed or channels-last array is dense.
     (order, back), given_slope = _memory_order(library.byte_strides(x)), slope
     if slope is not None:
-        slope = library.permute(slope.reshape(slopes.plan(slope.shape, x.shape, axis)[0]), order)
+        slope = library.permute(slope.reshape(broadcasting.plan(slope.shape, x.shape, axis)[0]), order)
     x, dy, target = (array if array is None else library.permute(array, order) for array in (x, dy, out))
     scratch = target if target is not None and library.is_dense(target) else library.empty(x.shape, entry.dtype, x)
     if not library.is_dense(x):
@@ -110,7 +110,7 @@ def run_dense(
     if slope is None:
         library.launch(entry, (x, dy, None, out, None), (1, 1, x.nbytes // x.itemsize), params)
         return out
-    aligned, (sizes, expanded) = slopes.plan(slope.shape, x.shape, axis)
+    aligned, (sizes, expanded) = broadcasting.plan(slope.shape, x.shape, axis)
     values, computing, slope_type = slope, entry.computing, library.dtype(slope)
     if expanded:
         values = library.convert(slope.reshape(aligned), computing, expanded)
@@ -121,7 +121,7 @@ def run_dense(
     if dslope is None:
         return out
     if expanded:
-        dslope = library.sum(dslope, slopes.expanded_axes(aligned, expanded)).reshape(slope.shape)
+        dslope = library.sum(dslope, broadcasting.expanded_axes(aligned, expanded)).reshape(slope.shape)
     return out, dslope if library.dtype(dslope) == slope_type else library.convert(dslope, slope_type)
 
 

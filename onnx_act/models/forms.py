@@ -6,8 +6,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from .catalogue import DOMAIN, Entry
-from .models.tensors import element_code
+from ..definitions.catalogue import DOMAIN, Entry
+from ..definitions.element_types import element_code
 
 Nodes = list[onnx.NodeProto]
 FORMS = ("standard", "graph", "custom")
@@ -57,7 +57,7 @@ def graph_nodes(
     entry: Entry, params: Mapping[str, float] | None, slope: str = "slope", dslope: str = "dslope"
 ) -> Nodes:
     """The definition in primitives, between the entry's own names. With no `params`, they are attributes."""
-    from . import formulas
+    from ..definitions import formulas
 
     computing, narrow = entry.computing, entry.dtype != entry.computing
     nodes: Nodes = []

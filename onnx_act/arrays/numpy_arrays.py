@@ -10,9 +10,9 @@ from onnx_act_kernels import processors
 from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError, InputTypeError
 
-from . import native
-from .catalogue import Entry
-from .layouts import Array, Library
+from ..build import host
+from ..definitions.catalogue import Entry
+from .strides import Array, Library
 
 MAX_THREADS = 256
 threads = min(processors.usable(), MAX_THREADS)
@@ -82,7 +82,7 @@ class NumPy(Library):
             return array.sum(axes, np.longdouble if self.xp is np else float, keepdims=True).astype(float)
 
     def launch(self, entry: Entry, arrays: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
-        kernel, settings = native.kernel(entry), (*sizes, threads, 0, *params)
+        kernel, settings = host.kernel(entry), (*sizes, threads, 0, *params)
         # It declines a subclass, or an equal type that is another object. An address is slower to get.
         if type(arrays[0]) is not np.ndarray or not kernel(*arrays, *settings):
             kernel(*(None if array is None else array.ctypes.data for array in arrays), *settings)

@@ -6,10 +6,10 @@ import cupy
 
 from onnx_act_kernels.errors import InputError, InputTypeError
 
-from ..arrays import NUMPY, NumPy
-from ..catalogue import Entry
-from ..layouts import Array, Library
-from . import launcher
+from ..cuda import launcher
+from ..definitions.catalogue import Entry
+from .numpy_arrays import NUMPY, NumPy
+from .strides import Array, Library
 
 
 class CuPy(NumPy):

@@ -9,9 +9,9 @@ from typing import Any
 from onnx_act_kernels import files
 from onnx_act_kernels.errors import InputError
 
-from ..accuracy import Standard
-from ..catalogue import Entry, entries
+from ..definitions.catalogue import Entry, entries
 from ..documents import read_versioned_json, to_json
+from ..validation.accuracy import Standard
 
 NAME, FORMAT, VERSION = "manifest.json", "onnx-act bundle manifest", 1
 

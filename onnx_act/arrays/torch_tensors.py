@@ -8,11 +8,11 @@ import torch
 
 from onnx_act_kernels.errors import InputError, InputTypeError
 
-from .. import native
-from ..arrays import NUMPY
-from ..catalogue import Entry
+from ..build import host
 from ..cuda import launcher
-from ..layouts import Array, Library
+from ..definitions.catalogue import Entry
+from .numpy_arrays import NUMPY
+from .strides import Array, Library
 
 _NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if type(value) is torch.dtype}
 # On PyTorch's own OpenMP threads, ours and theirs never compete for the cores.
@@ -65,7 +65,7 @@ class Torch(Library):
     def launch(self, entry: Entry, arrays: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
         addresses, out = [None if array is None else array.data_ptr() for array in arrays], arrays[3]
         if out.is_cpu:
-            native.kernel(entry)(*addresses, *sizes, torch.get_num_threads(), OPENMP, *params)
+            host.kernel(entry)(*addresses, *sizes, torch.get_num_threads(), OPENMP, *params)
             return
         device = out.get_device()
         stream = torch._C._cuda_getCurrentRawStream(device)  # the public way builds an object, at several microseconds

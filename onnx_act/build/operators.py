@@ -5,8 +5,8 @@ from pathlib import Path
 from onnx_act_kernels import toolchain
 from onnx_act_kernels.targets import Target
 
-from ..catalogue import Entry
-from ..models.tensors import element_code
+from ..definitions.catalogue import Entry
+from ..definitions.element_types import element_code
 
 GLUE = Path(__file__).parent / "glue"
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
-from .catalogue import Entry, entries
+from ..definitions.catalogue import Entry, entries
 
-HERE = Path(__file__).parent
-DEFINITIONS = [HERE / name for name in ("catalogue.py", "graphs.py", "formulas.py")]
+HERE = Path(__file__).parents[1]
+DEFINITIONS = [HERE / "definitions" / name for name in ("catalogue.py", "graphs.py", "formulas.py")]
 
 
 def get_library_path() -> str:
@@ -46,7 +46,7 @@ def _folder() -> Path:
     target = targets.host()
     settings = (target, cache.tool_versions("apache-tvm", "ziglang"))
     return cached_build(
-        target.name, settings, [Path(__file__), HERE / "ort/library.py", *sorted(HERE.glob("ort/glue/*"))], _build
+        target.name, settings, [Path(__file__), HERE / "build/operators.py", *sorted(HERE.glob("build/glue/*"))], _build
     )
 
 
@@ -61,8 +61,8 @@ def _build(folder: Path) -> None:
 
     from onnx_act_kernels import targets, toolchain
 
-    from . import formulas
-    from .ort import library
+    from ..definitions import formulas
+    from . import operators
 
     target = targets.host()
     with tempfile.TemporaryDirectory() as name:
@@ -70,5 +70,5 @@ def _build(folder: Path) -> None:
         objects = toolchain.compile_kernels([formulas.kernel(entry) for entry in entries()], target, work)
         inputs: list[str | Path] = [toolchain.GLUE / "python.c", *objects]
         toolchain.link_shared(target, folder / target.shared_name("onnx_act_python"), inputs, work)
-        library.link(entries(), target, objects, work, folder)
-        library.link_tap(target, work, folder)
+        operators.link(entries(), target, objects, work, folder)
+        operators.link_tap(target, work, folder)

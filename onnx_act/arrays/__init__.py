@@ -1,0 +1,1 @@
+"""The activations on the arrays of NumPy, CuPy and PyTorch."""

@@ -1,1 +1,0 @@
-"""Stand-alone kernel bundles for CPU and CUDA targets."""

@@ -1,0 +1,1 @@
+"""What each activation is: the catalogue, the graphs, and their reading into formulas and gradients."""
