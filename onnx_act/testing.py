@@ -8,12 +8,13 @@ import numpy as np
 
 from onnx_act_kernels.errors import MismatchError
 
-from .definitions.catalogue import Entry, find
-from .validation.accuracy import CONTRACT, STOCK
+from .definitions.activation import Entry
+from .definitions.catalogue import Named, find
 from .validation.api import check_bound, validate
 from .validation.cases import cases
 from .validation.report import Report
 from .validation.suite import check_cases
+from .validation.verdicts import OUR_BOUNDS, STOCK
 
 __all__ = ["assert_activation", "assert_same_model", "assert_valid"]
 
@@ -31,7 +32,7 @@ def assert_same_model(model: Any, original: Any, **options: Any) -> Report:
 
 
 def assert_activation(
-    name: str,
+    name: Named,
     function: Callable[..., Any],
     *,
     backward: bool = False,
@@ -56,10 +57,10 @@ def assert_activation(
         for case in batch:
             with np.errstate(all="ignore"):
                 result = function(*(case.tensors[name].copy() for name in entry.inputs), **case.params)
-            yield [np.asarray(output) for output in (result if entry.reduces else [result])]
+            yield [np.asarray(output) for output in (result if len(entry.outputs) > 1 else [result])]
 
     check_bound("max_ulp", max_ulp)
-    standard = CONTRACT.held_to(max_ulp) if strict or max_ulp is None else replace(STOCK, max_ulp=max_ulp)
+    standard = OUR_BOUNDS.held_to(max_ulp) if strict or max_ulp is None else replace(STOCK, max_ulp=max_ulp)
     label = getattr(function, "__name__", "function")
     return _assert_ok(Report(check_cases(label, "your function", run, list(cases(entry)), standard)))
 

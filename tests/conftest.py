@@ -5,9 +5,17 @@ import pytest
 from hypothesis import settings
 
 import onnx_act  # noqa: F401  (turns ONNX Runtime's telemetry off before any test imports it)
+from onnx_act.build import host
+from onnx_act.definitions.catalogue import entries
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_kernels():
+    """All at once, which is far quicker than each at its first call."""
+    host.prepare(entries())
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """Small models and commands for the tests."""
 
+import os
+
 import numpy as np
 import onnx
 import onnxruntime as ort
@@ -8,7 +10,17 @@ from onnx import numpy_helper
 
 import onnx_act as oa
 from onnx_act.cli import main
+from onnx_act.definitions.catalogue import ACTIVATIONS
+from onnx_act.definitions.reading import NOT_IN_ONNX
 from onnx_act.ort import runtime
+from onnx_act_kernels.primitives import PRIMITIVES
+
+EVERYTHING = bool(os.environ.get("ONNX_ACT_TEST_EVERYTHING"))
+ONE_OF_EACH_KIND = ("prelu", "elu", "gelu", "swiglu")
+"""With a sum, with a parameter, with a long formula, and with two inputs."""
+WHERE_SLOW = tuple(ACTIVATIONS) if EVERYTHING else ONE_OF_EACH_KIND
+"""The activations for tests that take seconds for each."""
+FLOAT_PRIMITIVES = [op for op, row in PRIMITIVES.items() if op not in NOT_IN_ONNX and row.arguments in ("f", "ff")]
 
 
 def model(text, opset=17, ir_version=8, domains="", **constants):
@@ -19,6 +31,22 @@ def model(text, opset=17, ir_version=8, domains="", **constants):
         array = array.astype(np.float32) if array.dtype == np.float64 and not isinstance(value, np.ndarray) else array
         proto.graph.initializer.append(numpy_helper.from_array(array, name))
     return proto
+
+
+def defined(body, inputs="x", name="own", per_element=(), opset=22, **constants):
+    """An activation from nodes in ONNX's text syntax. Its output is y."""
+    declared = ", ".join(f"float[] {each}" for each in inputs.split())
+    return oa.define(
+        model(f"{name} ({declared}) => (float[] y) {{ {body} }}", opset, **constants), per_element=per_element
+    )
+
+
+def one_primitive(op):
+    row = PRIMITIVES[op]
+    inputs = ["x", "other"][: len(row.arguments)]
+    call = f"{op}({', '.join(inputs)})"
+    body = f"c = {call} y = Cast<to = 1>(c)" if row.gives_condition else f"y = {call}"
+    return defined(body, " ".join(inputs), name=f"just_{op}", per_element=inputs[1:])
 
 
 def normal(*shape, seed=0, scale=1.0):
@@ -40,7 +68,9 @@ def conv_net(activation="PRelu(a, slope)", channels=8, **constants):
 def run(source, feed, library=False):
     """In stock ONNX Runtime."""
     content = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
-    return runtime.run(ort.InferenceSession(content, runtime.options(1, library)), feed)
+    return runtime.run(
+        ort.InferenceSession(content, runtime.options(1, oa.get_library_path() if library else None)), feed
+    )
 
 
 def op_types(proto):

@@ -71,7 +71,7 @@ def test_an_unusable_cache_names_the_way_out(empty_cache):
 def test_first_use_needs_no_compiler_and_later_use_loads_nothing_heavy(empty_cache):
     code = "import sys, onnx_act as oa; print(oa.elu([-1e-8]), {'tvm', 'onnx', 'onnxruntime'} & sys.modules.keys())"
     settings = {"stderr": subprocess.PIPE, "env": os.environ | {"PATH": ""}}
-    assert "compiling the kernels" in start(code, **settings).communicate()[1]
+    assert "compiling elu_f64 for" in start(code, **settings).communicate()[1]
     assert start(code, **settings).communicate() == ("[-9.99999995e-09] set()\n", "")
 
 

@@ -13,9 +13,10 @@ from hypothesis.extra import numpy as arrays
 
 import onnx_act as oa
 from helpers import normal
-from onnx_act.definitions.catalogue import FLOAT_TYPES, entries
+from onnx_act.definitions.catalogue import entries
 from onnx_act.validation.accuracy import judge
 from onnx_act.validation.suite import call
+from onnx_act_kernels.dtypes import FLOAT_TYPES
 
 
 @st.composite
@@ -29,16 +30,20 @@ def views(draw, shape, dtype):
     )
 
 
-@pytest.mark.parametrize("name", ["prelu", "selu"])
+@pytest.mark.parametrize("name", ["prelu", "selu", "swiglu"])
 @given(data=st.data(), shape=arrays.array_shapes(min_dims=0, max_dims=5, min_side=0, max_side=5))
 def test_any_shape_strides_and_broadcast(name, data, shape):
     entry = data.draw(st.sampled_from(entries([name], dtypes=FLOAT_TYPES)))
-    tensors = {role: data.draw(views(shape, entry.dtype)) for role in entry.inputs if role != "slope"}
-    if entry.activation.has_slope:
+    tensors = {role: data.draw(views(shape, entry.dtype)) for role in entry.signature.elements}
+    if entry.signature.broadcasts:
         slope_shape = [data.draw(st.sampled_from([1, size])) for size in shape][data.draw(st.integers(0, len(shape))) :]
         tensors["slope"] = data.draw(views(slope_shape, entry.dtype))
     before = {role: tensor.copy() for role, tensor in tensors.items()}
-    out = data.draw(st.sampled_from([None, tensors["x"], tensors.get("dy"), data.draw(views(shape, entry.dtype))]))
+    out = data.draw(
+        st.sampled_from(
+            [None, tensors["x"], tensors.get("dy"), tensors.get("value"), data.draw(views(shape, entry.dtype))]
+        )
+    )
     outputs = call(entry, tensors, dict(entry.activation.defaults), out)
     assert judge(entry, before, entry.activation.defaults, outputs).ok
     assert out is None or outputs[0] is out
@@ -90,7 +95,7 @@ def test_the_slope_may_be_the_output():
         (lambda x, out: oa.prelu(x, [1, 2], axis=2, out=out), ValueError, "axis 2 is out of range"),
         (lambda x, out: oa.prelu(x, x, axis=0, out=out), ValueError, "one-dimensional"),
         (lambda x, out: oa.prelu(x, None, out=out), TypeError, "slope must hold real numbers"),
-        (lambda x, out: oa.forward("gelu", x), ValueError, "unknown activation"),
+        (lambda x, out: oa.forward("swoosh", x), ValueError, "unknown activation"),
         (lambda x, out: oa.forward("relu", x, alpha=1), ValueError, "relu has no parameter alpha"),
         (lambda x, out: oa.quantized("relu", x.astype("u1"), 1, -3, 1, 0), ValueError, "zero points"),
         (lambda x, out: oa.set_num_threads(0), ValueError, "thread count"),

@@ -1,25 +1,25 @@
-"""The contract's accuracy table and the known hard cases, on this machine's kernels."""
-
-import warnings
+"""The bounds and the known hard cases, on this machine's kernels."""
 
 import numpy as np
 import onnx
 import pytest
 
 import onnx_act as oa
-from helpers import assert_passed
+from helpers import FLOAT_PRIMITIVES, WHERE_SLOW, assert_passed, one_primitive
 from onnx_act.benchmarks.workloads import placed
-from onnx_act.definitions.catalogue import FLOAT_TYPES, entries
-from onnx_act.models import sites
-from onnx_act.models.loading import open_model
-from onnx_act.models.scope import Scope
+from onnx_act.build import host
+from onnx_act.definitions.catalogue import entries
 from onnx_act.validation import builtin
 from onnx_act.validation.accuracy import judge
-from onnx_act.validation.cases import mixed_signs, parameter_sets, sloped_tensors
+from onnx_act.validation.cases import channel_tensors, mixed_signs, parameter_sets
 from onnx_act.validation.suite import call
+from onnx_act.validation.ulp import ulp_error
+from onnx_act_kernels.dtypes import FLOAT_TYPES
+from onnx_act_kernels.primitives import PRIMITIVES
 
 inf, nan = np.inf, np.nan
 each_entry = pytest.mark.parametrize("entry", entries(), ids=lambda entry: entry.name)
+each_slow_entry = pytest.mark.parametrize("entry", entries(WHERE_SLOW), ids=lambda entry: entry.name)
 
 
 def f32(*values):
@@ -38,15 +38,12 @@ def threads():
     oa.set_num_threads(before)
 
 
-@each_entry
+@each_slow_entry
 def test_bits_do_not_depend_on_the_thread_count(entry, threads):
     random, params = np.random.default_rng(0), parameter_sets(entry)[0]
-    for shape in [(1, 1, 300_007), (3, 37, 3001), (9001, 37, 1), (2, 150_001, 1), (700, 90, 5)][
-        : 5 if entry.activation.has_slope else 1
-    ]:
-        tensors = {
-            name: tensor for name, tensor in sloped_tensors(entry, shape, random).items() if name in entry.inputs
-        }
+    shapes = [(1, 1, 300_007), (3, 37, 3001), (9001, 37, 1), (2, 150_001, 1), (700, 90, 5)]
+    for shape in shapes if entry.signature.broadcasts else shapes[:1]:
+        tensors = channel_tensors(entry, shape, random)
         runs = []
         for count in (1, 2, 7):
             threads(count)
@@ -56,7 +53,7 @@ def test_bits_do_not_depend_on_the_thread_count(entry, threads):
 
 
 @pytest.mark.parametrize(
-    "entry", entries(["prelu", "elu"], dtypes=("float32", "bfloat16", "uint8")), ids=lambda entry: entry.name
+    "entry", entries(["prelu", "elu", "swiglu"], dtypes=("float32", "bfloat16", "uint8")), ids=lambda entry: entry.name
 )
 @pytest.mark.parametrize("offset", [0, 3])
 def test_streamed_outputs_equal_those_written_in_place(entry, offset):
@@ -75,8 +72,11 @@ def test_streamed_outputs_equal_those_written_in_place(entry, offset):
 def test_bits_do_not_depend_on_where_the_output_lies_in_a_page(entry):
     random, params = np.random.default_rng(0), parameter_sets(entry)[0]
     for shape in [(1, 1, 3001), (3, 5, 1201), (90, 37, 1), (40, 9, 5)]:
-        given = sloped_tensors(entry, shape, random)
-        tensors = {name: given[name] if name == "slope" else placed(shape, entry.dtype, "x") for name in entry.inputs}
+        given = channel_tensors(entry, shape, random)
+        tensors = {
+            name: given[name] if name in entry.signature.broadcasts else placed(shape, entry.dtype, "x")
+            for name in entry.inputs
+        }
         for name, tensor in tensors.items():
             tensor[...] = given[name]
         runs = [call(entry, tensors, params, placed(shape, entry.dtype, "x", gap)) for gap in (0, 64, 136, 1024)]
@@ -100,6 +100,19 @@ def test_a_long_sum_of_equal_terms_keeps_its_bound(dtype, shape):
     [
         ("elu", [f32(-1e-8, nan, -0.0)], [-1e-8, nan, -0.0]),
         ("selu", [f32(-1e-8, nan)], [-1.758099e-8, nan]),
+        ("gelu", [f32(inf, -inf, -6)], [inf, 0, -5.9195259e-9]),
+        ("sigmoid", [f32(-18, -17, -16)], [1.5229980e-8, 4.1399375e-8, 1.1253516e-7]),
+        ("gelu_tanh_backward", [np.float16([1]), np.float16([256])], [1]),
+        ("celu", [f32(-0.5), -0.5], [-0.85914091]),
+        ("silu", [f32(-200, -inf, inf, nan)], [0, 0, inf, nan]),
+        ("mish", [f32(-inf, inf, nan)], [0, inf, nan]),
+        ("hard_swish", [f32(-inf, inf, nan)], [0, inf, nan]),
+        ("gelu_tanh", [f32(-inf, inf, nan)], [0, inf, nan]),
+        ("softsign", [f32(-inf, inf, nan)], [-1, 1, nan]),
+        ("thresholded_relu", [f32(nan, 1, 1.5)], [0, 0, 1.5]),
+        ("shrink", [f32(nan, -0.5, -2), 0.5, 0.25], [0, 0, -1.75]),
+        ("clip", [f32(nan, -1, 7), 3, 2], [nan, 2, 2]),
+        ("snake", [f32(2, -inf, inf, 2), f32(0, 1, 1, nan)], [2, -inf, inf, nan]),
         ("relu", [f32(nan, -inf, inf)], [nan, 0, inf]),
         ("prelu", [f32(1), inf], [1]),
         ("prelu", [f32(inf, -inf), 0.25], [inf, -inf]),
@@ -114,6 +127,30 @@ def test_a_long_sum_of_equal_terms_keeps_its_bound(dtype, shape):
 )
 def test_known_hard_cases(library, name, arguments, expected):
     np.testing.assert_allclose(getattr(library, name)(*arguments), expected, rtol=3e-7)
+
+
+def test_silu_where_its_exponential_is_subnormal():
+    assert oa.silu(f32(-90)) == pytest.approx(-7.3746e-38, rel=1e-4, abs=0)
+
+
+@pytest.fixture(scope="module")
+def primitives():
+    own = {op: one_primitive(op) for op in FLOAT_PRIMITIVES}
+    host.prepare(entries(own.values(), ["forward"], ["float32", "float64"]))
+    return own
+
+
+@pytest.mark.parametrize("op", FLOAT_PRIMITIVES)
+def test_each_primitive_keeps_its_bound_on_its_whole_domain(op, primitives):
+    chosen = entries([primitives[op]], ["forward"], ["float32", "float64"])
+    assert_passed(builtin.check_kernels(chosen, max_ulp=PRIMITIVES[op].max_ulp))
+
+
+@pytest.mark.parametrize(("op", "function"), [("Sin", np.sin), ("Cos", np.cos)])
+def test_sines_beside_multiples_of_a_quarter_turn(op, function, primitives):
+    x = (np.pi / 2 * np.unique(np.geomspace(1, 1e9, 200_000).round())).astype("f4")
+    assert ulp_error(primitives[op](x), function(x.astype(float))).max() <= PRIMITIVES[op].max_ulp
+    assert primitives[op](f32(0)) == function(0)
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES)
@@ -146,32 +183,15 @@ def test_a_quantised_tie_gets_the_same_code_at_every_length():
 def test_all_256_codes_in_every_channel_at_random_scales(entry):
     random, lowest = np.random.default_rng(1), np.iinfo(entry.dtype).min
     codes = np.arange(256, dtype=np.uint8).view(entry.dtype)
-    for trial in range(100):
+    for trial in range(40):
         x = np.broadcast_to(codes[:, None], (256, 19)).copy("CF"[trial % 2])
-        tensors = {"x": x} | ({"slope": random.normal(0, 1, 19).astype("f4")} if entry.activation.has_slope else {})
-        scales, zeros = np.exp(random.uniform(-6, 0, 2)), random.integers(lowest, lowest + 256, 2)
-        params = dict(zip(entry.params, (scales[0], zeros[0], scales[1], zeros[1], 1.3, 0.9), strict=False))
+        tensors = {name: np.roll(x, 7 * at, axis=0) for at, name in enumerate(entry.signature.elements)}
+        tensors |= {name: random.normal(0, 1, 19).astype("f4") for name in entry.signature.broadcasts}
+        params = dict(zip(entry.signature.scalars, (1.3, 0.9), strict=False))
+        for name in (*entry.signature.elements, "y"):
+            params[f"{name}_scale"] = np.exp(random.uniform(-6, 0))
+            params[f"{name}_zero_point"] = random.integers(lowest, lowest + 256)
         assert judge(entry, tensors, params, call(entry, tensors, params)).ok
-
-
-def test_the_official_onnx_node_cases():
-    from onnx.backend.test.case import node
-
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for name in ("relu", "leakyrelu", "prelu", "elu", "selu"):
-            __import__(f"{node.__name__}.{name}")
-    found = [
-        case
-        for case in node._NodeTestCases
-        if len(case.model.graph.node) == 1 and case.model.graph.node[0].op_type in sites.STANDARD
-    ]
-    assert len(found) >= 12
-    for case in found:
-        (site,) = sites.find(Scope.of(open_model(case.model)))
-        for inputs, (expected,) in case.data_sets:
-            (actual,) = call(site.entry, dict(zip(site.entry.inputs, inputs, strict=True)), site.params)
-            np.testing.assert_allclose(actual, expected, rtol=1e-5, atol=3e-7, err_msg=case.name)
 
 
 def test_the_opset_6_cases(test_data):

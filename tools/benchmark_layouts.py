@@ -10,15 +10,19 @@ import onnx_act as oa
 from onnx_act.benchmarks.timing import interleave
 from onnx_act.benchmarks.workloads import PAGE, SHAPES, Workload, placed
 from onnx_act.cli.output import table
-from onnx_act.definitions.catalogue import Entry, entries
+from onnx_act.definitions.activation import Entry
+from onnx_act.definitions.catalogue import entries
 from onnx_act.progress import track
 
 TIDY = (4, 32, 56, 56)
-CHOSEN = entries(dtypes=("float32", "float16"))
+NAMES = ("relu", "leaky_relu", "prelu", "elu", "selu", "silu", "gelu")
+CHOSEN = entries(NAMES, dtypes=("float32", "float16"))
 
 
 def changed(work: Workload, change: Callable[[str, np.ndarray], np.ndarray]) -> Workload:
-    return replace(work, tensors={name: t if name == "slope" else change(name, t) for name, t in work.tensors.items()})
+    return replace(
+        work, tensors=work.tensors | {name: change(name, work.tensors[name]) for name in work.entry.signature.elements}
+    )
 
 
 def filled(target: np.ndarray, source: np.ndarray) -> np.ndarray:
@@ -50,14 +54,14 @@ def variants(entry: Entry) -> dict[str, Workload]:
 
 def checked_call(work: Workload, allocates: bool = False) -> Callable[[], object]:
     call = work.call(work.tensors, None if allocates else work.empty())
-    work.check("onnx-act", call()[0] if work.entry.reduces else call())
+    work.check("onnx-act", call()[0] if len(work.entry.outputs) > 1 else call())
     return call
 
 
 def awkward(entry: Entry) -> dict[str, str]:
     works = variants(entry)
     calls = {name: checked_call(work, name == "no out") for name, work in works.items()}
-    strided = [tensor for name, tensor in works["strided"].tensors.items() if name != "slope"]
+    strided = [works["strided"].tensors[name] for name in entry.signature.elements]
     out = works["strided"].empty()
     seconds = interleave(calls | {"copy": lambda: [filled(out, tensor) for tensor in strided]}, 1)
     each = {name: seconds[name] / work.tensors["x"].size for name, work in works.items()}
@@ -105,7 +109,7 @@ if __name__ == "__main__":
         (
             "Microseconds for 64 elements, beside torch.nn.functional",
             small_call,
-            entries(directions=["forward"], dtypes=["float32"]),
+            entries(NAMES, directions=["forward"], dtypes=["float32"]),
         ),
     ):
         rows = {entry.name: measure(entry) for entry in track(chosen, title)}

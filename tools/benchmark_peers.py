@@ -9,14 +9,17 @@ from matplotlib.figure import Figure
 
 from onnx_act.benchmarks.kernels import COPY, OURS, measure
 from onnx_act.benchmarks.workloads import SHAPES, Workload
+from onnx_act.build import host
 from onnx_act.cli import main, options
-from onnx_act.cli.benching import FORMAT
+from onnx_act.cli.bench import FORMAT
 from onnx_act.cli.output import table
-from onnx_act.definitions.catalogue import ACTIVATIONS, DIRECTIONS, DTYPES, entries
+from onnx_act.definitions.activation import DIRECTIONS
+from onnx_act.definitions.catalogue import ACTIVATIONS, entries
 from onnx_act.documents import to_json
 from onnx_act.inspection.plots import save
 from onnx_act.progress import track
 from onnx_act_kernels import files
+from onnx_act_kernels.dtypes import DTYPES
 from peers import PEERS
 
 MATRIX_TYPES = ("float32", "float16", "bfloat16")
@@ -35,6 +38,7 @@ def benchmark(activations: list, dtypes: list, directions: list, sizes: list, pe
     chosen = entries(
         activations or ACTIVATIONS, directions or DIRECTIONS, dtypes or [name for name in DTYPES if name != "uint8"]
     )
+    host.prepare(chosen)
     results: list[dict[str, Any]] = []
     for entry, size in track([(entry, size) for entry in chosen for size in sizes or SHAPES], "timing"):
         result = measure(
@@ -72,7 +76,7 @@ def _chart(results: list[dict[str, Any]]) -> Figure:
     types, functions, sizes = (
         list(dict.fromkeys(result[key] for result in results)) for key in ("dtype", "function", "case")
     )
-    figure = Figure((1.5 + 2 * len(types), 4), layout="constrained")
+    figure = Figure((1.5 + 2 * len(types), 1.5 + 0.22 * len(functions)), layout="constrained")
     for dtype, axes in zip(
         types, figure.subplots(1, len(types), sharex=True, sharey=True, squeeze=False)[0], strict=True
     ):

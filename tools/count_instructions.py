@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnx_act.build import cpu_bundle, manifest
 from onnx_act.cli.output import table
+from onnx_act.definitions import formulas
 from onnx_act.definitions.catalogue import entries
 
 Code = list[tuple[int, str]]
@@ -44,8 +45,8 @@ def per_element(bundle: manifest.Bundle) -> dict[str, str]:
     target, code = cpu_bundle.target_of(bundle), disassemble(bundle)
     counts = {}
     for entry in (entry for entry in bundle.entries if entry.dtype == "float32"):
-        unroll = target.unroll_for(entry.activation.exponential, entry.reduces)
-        main = max(loops(code[f"{entry.name}_{'planar' if entry.activation.has_slope else 'flat'}"]), key=len)
+        kernel = formulas.kernel(entry)
+        unroll, main = kernel.unroll(target), max(loops(code[f"{kernel.name}_{kernel.layouts[0]}"]), key=len)
         counts[entry.name] = f"{len(main) / (unroll * target.vector_bytes // 4):.1f}"
     return counts
 

@@ -9,12 +9,13 @@ import onnx_act as oa
 from onnx_act.benchmarks import kernels
 from onnx_act.benchmarks.workloads import SHAPES, Workload
 from onnx_act.cli import main, options
-from onnx_act.cli.checking import show
 from onnx_act.cli.output import table, ulp
 from onnx_act.cli.overwriting import refuse_overwriting
-from onnx_act.definitions.catalogue import FLOAT_TYPES, entries
+from onnx_act.cli.validate import show
+from onnx_act.definitions.catalogue import entries
 from onnx_act.models.loading import Model
 from onnx_act.models.saving import save
+from onnx_act_kernels.dtypes import FLOAT_TYPES
 
 
 @click.command(help=__doc__, epilog="Example: python tools/export_and_validate.py model.onnx -o exported")
@@ -28,7 +29,7 @@ def export_and_validate(models: tuple[Path, ...], output: Path) -> None:
 
     def worst(name: str, runner: str) -> str:
         wanted = (name, runner, "default parameters")
-        return ulp(next(c.worst_ulp for c in report.checks if (c.name, c.runner, c.inputs) == wanted))
+        return ulp(next((c.worst_ulp for c in report.checks if (c.name, c.runner, c.inputs) == wanted), None))
 
     for entry, path in exports.items():
         save(Model(oa.export(entry.activation.name, backward=entry.backward)), path)
@@ -36,7 +37,7 @@ def export_and_validate(models: tuple[Path, ...], output: Path) -> None:
         ours, stock = result["seconds"][kernels.OURS], result["seconds"].get(kernels.STOCK)
         errors = [worst(entry._replace(dtype=dtype).name, "onnx-act") for dtype in FLOAT_TYPES]
         speeds = f"{result['elements'] / ours / 1e9:.1f}", f"{stock / ours:.1f}×" if stock else ""
-        rows.append((entry.function, *errors, worst(entry.name, "standard"), *speeds))
+        rows.append((entry.function, *errors, worst(entry.name, "standard") or worst(entry.name, "graph"), *speeds))
     click.echo("Worst ULP of our kernels, and of the float32 export in ONNX Runtime; float32 speed on one thread")
     table(("", "f32", "f64", "f16", "bf16", "ORT f32", "G elem/s", "vs ORT"), rows)
     click.echo(f"{report.summary()}. The exported models are in {output}.")

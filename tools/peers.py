@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from onnx_act.benchmarks import kernels
+from onnx_act.benchmarks import kernels, stock_models
 from onnx_act.benchmarks.kernels import Contender, Peer
 from onnx_act.benchmarks.workloads import Workload
 
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then runs without it
+LITERT_NAMES = {"clip": "RELU6", "sigmoid": "LOGISTIC", "gelu_tanh": "GELU"}
 
 
 def _torch(maker: str) -> Peer:
@@ -26,7 +27,7 @@ def _torch(maker: str) -> Peer:
         call = getattr(torch_peer, maker)(
             work, {name: from_numpy(t) for name, t in work.tensors.items()}, from_numpy(out)
         )
-        return Contender(call, lambda: to_numpy(call()[0] if work.entry.reduces else call()))
+        return Contender(call, lambda: to_numpy(call()[0] if len(work.entry.outputs) > 1 else call()))
 
     return peer
 
@@ -46,13 +47,19 @@ def _openvino(work: Workload, out: np.ndarray, threads: int) -> Contender | None
     kind = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}.get(work.entry.dtype)
     if work.entry.backward or not kind:
         return None
-    request = openvino_request(kernels.stock_model(work), threads)
-    x, y = (
-        openvino.Tensor(a.view(f"f{a.itemsize}"), openvino.Shape(a.shape), getattr(openvino.Type, kind))
-        for a in (work.tensors["x"], out)
-    )
-    request.set_input_tensor(x)
-    request.set_output_tensor(y)
+    try:
+        request = openvino_request(stock_models.float_model(work.entry, work.tensors, work.params), threads)
+    except RuntimeError:  # it lacks the operator
+        return None
+
+    def shared(array: np.ndarray) -> Any:
+        return openvino.Tensor(
+            array.view(f"f{array.itemsize}"), openvino.Shape(array.shape), getattr(openvino.Type, kind)
+        )
+
+    for name in work.entry.signature.elements:
+        request.set_tensor(name, shared(work.tensors[name]))
+    request.set_output_tensor(shared(out))
     return Contender(lambda: request.infer(share_outputs=True), lambda: out)
 
 
@@ -63,7 +70,7 @@ def _xnnpack(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
     from ai_edge_litert.interpreter import Interpreter
 
     entry, x = work.entry, work.tensors["x"]
-    code = getattr(schema.BuiltinOperator, entry.function.upper(), None)
+    code = getattr(schema.BuiltinOperator, LITERT_NAMES.get(entry.function, entry.function.upper()), None)
     if code is None or entry.dtype not in ("float32", "float16"):
         return None
 
@@ -72,21 +79,22 @@ def _xnnpack(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
         vars(made).update(fields)
         return made
 
-    arrays, element = (
-        [x, x, *[work.tensors.get("slope")] * entry.activation.has_slope],
-        getattr(schema.TensorType, entry.dtype.upper()),
-    )
-    tensors = [make("Tensor", shape=list(a.shape), type=element, buffer=at // 2) for at, a in enumerate(arrays)]  # type: ignore[union-attr]
+    arrays = [x, x, *(work.tensors[name] for name in entry.signature.broadcasts)]
+    element = getattr(schema.TensorType, entry.dtype.upper())
+    tensors = [make("Tensor", shape=list(a.shape), type=element, buffer=at // 2) for at, a in enumerate(arrays)]
     operator = make("Operator", inputs=[0, 2][: len(arrays) - 1], outputs=[1])
     if entry.function == "leaky_relu":
         operator.builtinOptionsType = schema.BuiltinOptions.LeakyReluOptions
         operator.builtinOptions = make("LeakyReluOptions", alpha=work.params["alpha"])
+    if entry.function == "gelu_tanh":
+        operator.builtinOptionsType = schema.BuiltinOptions.GeluOptions
+        operator.builtinOptions = make("GeluOptions", approximate=True)
     model = make(
         "Model",
         version=3,
         operatorCodes=[make("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code)],
         subgraphs=[make("SubGraph", tensors=tensors, inputs=[0], outputs=[1], operators=[operator])],
-        buffers=[make("Buffer"), *(make("Buffer", data=np.ravel(a).view(np.uint8)) for a in arrays[2:])],  # type: ignore[arg-type]
+        buffers=[make("Buffer"), *(make("Buffer", data=np.ravel(a).view(np.uint8)) for a in arrays[2:])],
     )
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")

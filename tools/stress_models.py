@@ -67,7 +67,10 @@ def try_network(seed: int) -> Outcome:
         return made
 
     def optimized(form: str, library: bool) -> Any:
-        return runtime.StockSession(oa.optimize(content, form).SerializeToString(), runtime.options(1, library))
+        return runtime.StockSession(
+            oa.optimize(content, form).SerializeToString(),
+            runtime.options(1, oa.get_library_path() if library else None),
+        )
 
     ways: dict[str, Callable[[], Any]] = {
         "the session": lambda: session(content),

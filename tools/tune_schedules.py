@@ -1,22 +1,23 @@
 """Time this machine's kernels under other schedule settings, to choose the numbers in its row of `targets.py`."""
 
 import itertools
-import tempfile
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 
 import click
 
+from onnx_act.arrays.numpy_arrays import OWN_THREADS
 from onnx_act.benchmarks.timing import interleave
 from onnx_act.benchmarks.workloads import SHAPES, Workload
+from onnx_act.build import host
 from onnx_act.cli import main, options
 from onnx_act.cli.output import table
-from onnx_act.definitions import broadcasting, formulas
-from onnx_act.definitions.catalogue import ACTIVATIONS, DIRECTIONS, Entry, entries
-from onnx_act_kernels import targets, toolchain
-from onnx_act_kernels.host import HostLibrary
+from onnx_act.definitions import broadcasting
+from onnx_act.definitions.activation import DIRECTIONS, Entry
+from onnx_act.definitions.catalogue import ACTIVATIONS, entries
+from onnx_act_kernels import targets
+from onnx_act_kernels.targets import Target
 
 
 @click.command(help=__doc__, epilog="Example: python tools/tune_schedules.py unroll=2,3,4 --activation elu,selu")
@@ -30,45 +31,38 @@ def tune(settings: tuple[str, ...], activations: list, dtypes: list, directions:
     grid = {
         field: [int(value) for value in values.split(",")] for field, _, values in (s.partition("=") for s in settings)
     }
-    libraries = {
+    variants = {
         "/".join(map(str, values)): _build(chosen, dict(zip(grid, values, strict=True)))
         for values in itertools.product(*grid.values())
     }
-    rows = {f"{entry.name} {size}": _speeds(entry, size, libraries) for entry in chosen for size in sizes or SHAPES}
+    rows = {f"{entry.name} {size}": _speeds(entry, size, variants) for entry in chosen for size in sizes or SHAPES}
     rows["geometric mean"] = [geometric_mean(column) for column in zip(*rows.values(), strict=True)]
     table(
-        (f"G elements/s at {'/'.join(grid)}", *libraries),
+        (f"G elements/s at {'/'.join(grid)}", *variants),
         [(name, *(f"{speed:.2f}" for speed in row)) for name, row in rows.items()],
     )
 
 
-def _build(chosen: list[Entry], changes: dict) -> HostLibrary:
+def _build(chosen: list[Entry], changes: dict) -> Target:
     target = replace(targets.host(), **changes)
-    with tempfile.TemporaryDirectory() as name:
-        work, library = Path(name), Path(name, target.shared_name(Path(name).name))
-        objects = toolchain.compile_kernels([formulas.kernel(entry) for entry in chosen], target, work)
-        toolchain.link_shared(target, library, [toolchain.GLUE / "python.c", *objects], work)
-        return HostLibrary(library)
+    host.prepare(chosen, target)
+    return target
 
 
-def _speeds(entry: Entry, size: str, libraries: dict[str, HostLibrary]) -> list[float]:
-    work = Workload.of(entry, SHAPES[size])
-    x, slope = work.tensors["x"], work.tensors["slope"].astype(entry.computing) if "slope" in work.tensors else None
-    arrays = (
-        x,
-        work.tensors.get("dy"),
-        slope,
-        work.empty(),
-        slope.copy() if slope is not None and entry.reduces else None,
+def _speeds(entry: Entry, size: str, variants: dict[str, Target]) -> list[float]:
+    work, signature, threads = Workload.of(entry, SHAPES[size]), entry.signature, 1
+    x, broadcasts = work.tensors["x"], [work.tensors[name].astype(entry.computing) for name in signature.broadcasts]
+    inputs = (*(work.tensors[name] for name in signature.elements), *broadcasts)
+    outputs = (
+        *(work.empty() for _ in signature.element_outputs),
+        *(values.copy() for values in broadcasts if entry.backward),
     )
-    sizes = broadcasting.plan(() if slope is None else slope.shape, x.shape)[1].sizes
-    calls = {
-        name: partial(library.kernel(entry.name), *arrays, *sizes, 1, 0, *work.params.values())
-        for name, library in libraries.items()
-    }
+    sizes = broadcasting.plan(signature.broadcasts, tuple(values.shape for values in broadcasts), x.shape).sizes
+    arguments = inputs, outputs, tuple(work.params.values()), sizes, threads, OWN_THREADS
+    calls = {name: partial(host.launcher(entry, target), *arguments) for name, target in variants.items()}
     for name, call in calls.items():
         call()
-        work.check(name, arrays[3])
+        work.check(name, outputs[0])
     return [x.size / seconds / 1e9 for seconds in interleave(calls, 0.1 * len(calls)).values()]
 
 

@@ -9,7 +9,7 @@ class DType(NamedTuple):
     size: int
     c_type: str
     computing: str
-    """The type of the arithmetic, the parameters and the slope."""
+    """The type of the arithmetic, the scalars and the broadcast inputs."""
     fraction_bits: int = 0
 
     @property
@@ -18,7 +18,7 @@ class DType(NamedTuple):
 
     @property
     def infinity_bits(self) -> int:
-        return (1 << 8 * self.size - 1) - (1 << self.fraction_bits)
+        return (1 << (8 * self.size - 1)) - (1 << self.fraction_bits)
 
 
 DTYPES = {

@@ -1,63 +1,94 @@
-"""What a kernel computes, as plain data."""
+"""What a kernel computes, as plain data: a signature, and the element-wise steps from its inputs to its outputs."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from .dtypes import DType
+INPUT, CONSTANT = "Input", "Constant"
+MAX_TENSORS, MAX_SCALARS = 8, 32
+"""The most inputs, outputs and scalars that a kernel takes. `glue/kernel.h` has the same limits."""
 
-QUANTIZATION = ("x_scale", "x_zero_point", "y_scale", "y_zero_point")
+
+class Signature(NamedTuple):
+    """The names of a formula's inputs and outputs, by their kind. Every caller passes them in this order."""
+
+    elements: tuple[str, ...]
+    """Inputs with one value per element."""
+    broadcasts: tuple[str, ...] = ()
+    """Inputs with one value per channel, such as a slope."""
+    scalars: tuple[str, ...] = ()
+    """Inputs with one value for the whole call."""
+    element_outputs: tuple[str, ...] = ("y",)
+    summed_outputs: tuple[str, ...] = ()
+    """Outputs that are summed over each channel. There are none, or one for each broadcast input, with its shape."""
+
+    @property
+    def tensors(self) -> tuple[str, ...]:
+        return self.elements + self.broadcasts
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.elements + self.broadcasts + self.scalars
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.element_outputs + self.summed_outputs
+
+    def backward(self) -> "Signature":
+        """The signature of the gradient: `dy` comes first, and each tensor input gives one output."""
+        return self._replace(
+            elements=("dy", *self.elements),
+            element_outputs=tuple(f"d{name}" for name in self.elements),
+            summed_outputs=tuple(f"d{name}" for name in self.broadcasts),
+        )
+
+    def quantization(self) -> tuple[str, ...]:
+        """The extra scalars of a quantised kernel, which come before the formula's own."""
+        quantized = self.elements + self.element_outputs
+        return tuple(f"{name}_{part}" for name in quantized for part in ("scale", "zero_point"))
 
 
 class Step(NamedTuple):
+    """One operation. Its arguments are the positions of earlier steps."""
+
     op: str
-    inputs: tuple[str, ...]
-    output: str
+    arguments: tuple[int, ...] = ()
     constant: float = 0.0
 
 
 @dataclass(frozen=True)
 class Formula:
-    """Element-wise steps over the tensors `x`, `dy` and `slope`, and over scalar parameters."""
-
+    signature: Signature
     steps: tuple[Step, ...]
-    tensors: tuple[str, ...]
-    params: tuple[str, ...]
-    result: str
-    summand: str | None = None
-    """The value that is summed over all elements that share a slope."""
+    """The first ones are the inputs, in the signature's order."""
+    results: tuple[int, ...]
+    """For each output, the position of its step. For a summed output, that step gives one term."""
 
-    def step(self, output: str) -> Step | None:
-        return next((step for step in self.steps if step.output == output), None)
-
-    def is_sign_test(self, step: Step) -> bool:
-        bound = self.step(step.inputs[1]) if step.op in ("Less", "Greater") else None
-        return bound is not None and bound.op == "Constant" and bound.constant == 0
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(repr((self.signature, self.steps, self.results)).encode()).hexdigest()
 
     @property
-    def only_selects(self) -> bool:
-        """Whether it picks between its inputs and zero by their signs, and so needs no float arithmetic."""
-        return all(
-            step.op == "Where" or (step.op == "Constant" and step.constant == 0) or self.is_sign_test(step)
-            for step in self.steps
-        )
+    def element_results(self) -> tuple[int, ...]:
+        return self.results[: len(self.signature.element_outputs)]
 
     @property
-    def transcendental(self) -> bool:
-        return any(step.op in ("Exp", "Expm1") for step in self.steps)
+    def summed_results(self) -> tuple[int, ...]:
+        return self.results[len(self.signature.element_outputs) :]
 
+    def position(self, input_name: str) -> int:
+        return self.signature.inputs.index(input_name)
 
-@dataclass(frozen=True)
-class Kernel:
-    """One formula in one type. It is compiled once per layout; `glue/kernel.h` describes those."""
+    def is_zero(self, position: int) -> bool:
+        step = self.steps[position]
+        return step.op == CONSTANT and step.constant == 0
 
-    name: str
-    formula: Formula
-    dtype: DType
-    layouts: tuple[str, ...]
-
-    @property
-    def params(self) -> tuple[str, ...]:
-        return (QUANTIZATION if self.dtype.quantized else ()) + self.formula.params
-
-    def symbol(self, layout: str) -> str:
-        return f"onnx_act_tvm_{self.name}_{layout}"
+    def needed_for(self, results: Iterable[int]) -> list[int]:
+        """The positions of the steps that those results depend on, in order."""
+        needed = set(results)
+        for position in reversed(range(len(self.steps))):
+            if position in needed:
+                needed.update(self.steps[position].arguments)
+        return sorted(needed)

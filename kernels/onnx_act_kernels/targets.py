@@ -52,6 +52,18 @@ class Target:
         return 32 if self.arch in ("arm", "wasm32") else 64
 
     @property
+    def has_fma(self) -> bool:
+        return self.arch in ("aarch64", "arm", "riscv64") or "fma" in self.features
+
+    @property
+    def has_avx512(self) -> bool:
+        return "avx512f" in self.features
+
+    @property
+    def has_rounding(self) -> bool:
+        return self.arch in ("x86_64", "aarch64", "wasm32")
+
+    @property
     def streams(self) -> bool:
         return self.arch == "x86_64"
 
@@ -63,9 +75,6 @@ class Target:
             return "armv7-unknown-linux-gnueabihf"
         systems = {"linux": "unknown-linux-gnu", "macos": "apple-macosx11.0", "windows": "w64-windows-gnu"}
         return f"{self.arch}-{systems[self.system]}"
-
-    def unroll_for(self, transcendental: bool, register_hungry: bool) -> int:
-        return 2 if register_hungry else self.unroll if transcendental else self.light_unroll
 
     def shared_name(self, stem: str) -> str:
         return {"macos": f"lib{stem}.dylib", "windows": f"{stem}.dll"}.get(self.system, f"lib{stem}.so")

@@ -1,10 +1,10 @@
 """Small helpers for writing TIR that is the same for one lane and for many."""
 
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import tvm
 from tvm import tirx
 from tvm.tirx.script import builder as T
@@ -30,10 +30,36 @@ def splat(scalar: Expr, lanes: int) -> Expr:
 
 def like(value: Expr, number: float) -> Expr:
     """A constant with the type and lanes of `value`."""
-    if element_type(value) == "float64" and number:  # TVM prints a double into CUDA source with only 15 decimals
-        (pattern,) = struct.unpack("q", struct.pack("d", number))
-        return splat(view("float64", tirx.const(pattern, "int64")), lane_count(value))
-    return splat(tirx.const(number, element_type(value)), lane_count(value))
+    element = element_type(value)
+    if element.startswith("float") and repr(float(number)) != "0.0":
+        # As its bits, since TVM prints a double into CUDA source with 15 decimals, and an infinity as a macro.
+        with np.errstate(over="ignore"):
+            pattern = np.array(number, element).view(element.replace("float", "int"))
+        constant = view(element, tirx.const(int(pattern), pattern.dtype.name))
+    elif element == "uint64" and number >= 2**63:  # TVM holds constants as int64
+        constant = view(element, tirx.const(number - 2**64, "int64"))
+    else:
+        constant = tirx.const(number, element)
+    return splat(constant, lane_count(value))
+
+
+def local(count: int, element: str) -> Any:
+    return T.alloc_buffer((count,), element, scope="local", layout=None)
+
+
+def opaque(value: Expr) -> Expr:
+    """The value, through a variable. TVM's analyser would expand a plain binding at every use, for minutes."""
+    lanes = lane_count(value)
+    variable, index = local(lanes, element_type(value)), ramp(tirx.const(0, "int32"), lanes)
+    T.buffer_store(variable, value, [index])
+    return T.Bind(variable[index])
+
+
+def buffer_at(address: Expr, element: str) -> Any:
+    """The memory at a pointer, or at an address in an integer, with no alignment assumed."""
+    pointer = T.handle(element)
+    T.Bind(tirx.reinterpret(pointer.ty, address), var=pointer)
+    return T.decl_buffer((1,), element, data=pointer, align=1, layout=None)
 
 
 def cast(element: str, value: Expr) -> Expr:
@@ -53,10 +79,18 @@ def bits(value: Expr) -> Expr:
 
 
 def fma(a: Expr, b: Expr, c: Expr) -> Expr:
-    """Fused wherever the current target can."""
+    """Rounded once. Only for targets that have the instruction, as others would call the C library."""
+    return _instruction("fma", a, b, c)
+
+
+def sqrt(x: Expr) -> Expr:
+    return _instruction("sqrt", x)
+
+
+def _instruction(name: str, *arguments: Expr) -> Expr:
     if tvm.target.Target.current().kind.name == "cuda":
-        return T.Bind(tirx.call_pure_extern(element_type(a), "fma", a, b, c))
-    return T.Bind(tirx.call_llvm_pure_intrin(str(a.ty.dtype), "llvm.fmuladd", a, b, c))
+        return tirx.call_pure_extern(element_type(arguments[0]), name, *arguments)
+    return tirx.call_llvm_pure_intrin(str(arguments[0].ty.dtype), f"llvm.{name}", *arguments)
 
 
 def ramp(start: Expr, lanes: int) -> Expr:

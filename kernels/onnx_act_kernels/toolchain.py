@@ -3,17 +3,20 @@
 import os
 import re
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from . import cache, processors, worker
 from .errors import MissingToolError
-from .formula import Kernel
+from .kernel import Description, Kernel
 from .targets import Target
 
 GLUE = Path(__file__).parent / "glue"
 C_FLAGS = ("-O2", "-g0", "-std=gnu11", "-Wall", "-fvisibility=hidden", "-ffp-contract=off", "-ffunction-sections")
+BASELINES = {"arm": ("-mcpu=generic+v7a+vfp3d16",), "riscv64": ("-mcpu=generic_rv64+m+a+f+d+c",)}
+KERNELS_PER_PROCESS = 8
+"""Fewer do not pay for the second that a process takes to import TVM."""
 
 
 def zig(*arguments: str | Path, cwd: Path) -> None:
@@ -30,14 +33,22 @@ def zig(*arguments: str | Path, cwd: Path) -> None:
 
 def cc(target: Target, *arguments: str | Path, cwd: Path, libc: str = "gnu") -> None:
     """Glue is built for the architecture's baseline, so that it can refuse a processor that lacks the features."""
-    abi = {"linux": libc + "eabihf" * (target.arch == "arm"), "windows": "gnu"}.get(target.system, "none")
-    system, abi = ("wasi", "musl") if target.system == "wasm" else (target.system, abi)
-    glibc = {"riscv64": ".2.27"}.get(target.arch, ".2.17") if (system, libc) == ("linux", "gnu") else ""
-    if system == "macos":
-        system = "macos.11.0"  # as in `Target.triple`; zig's own default is a recent release
-    triple = f"{target.arch}-{system}-{abi}{glibc}"
-    baseline = {"arm": ["-mcpu=generic+v7a+vfp3d16"], "riscv64": ["-mcpu=generic_rv64+m+a+f+d+c"]}.get(target.arch, [])
-    zig("cc", "-target", triple, *baseline, *C_FLAGS, "-I", GLUE, "-I", ".", *arguments, cwd=cwd)
+    options = BASELINES.get(target.arch, ())
+    zig("cc", "-target", _zig_triple(target, libc), *options, *C_FLAGS, "-I", GLUE, "-I", ".", *arguments, cwd=cwd)
+
+
+def _zig_triple(target: Target, libc: str) -> str:
+    if target.system == "wasm":
+        return "wasm32-wasi-musl"
+    if target.system == "macos":
+        return f"{target.arch}-macos.11.0-none"  # as in `Target.triple`; zig's own default is a recent release
+    if target.system == "windows":
+        return f"{target.arch}-windows-gnu"
+    abi = f"{libc}eabihf" if target.arch == "arm" else libc
+    if libc == "gnu":
+        oldest_glibc = "2.27" if target.arch == "riscv64" else "2.17"
+        return f"{target.arch}-linux-{abi}.{oldest_glibc}"
+    return f"{target.arch}-linux-{abi}"
 
 
 def compile_freestanding(target: Target, stems: list[str], cwd: Path) -> None:
@@ -54,13 +65,17 @@ def compile_freestanding(target: Target, stems: list[str], cwd: Path) -> None:
         list(pool.map(lambda stem: cc(target, *flags, f"{stem}.c", "-o", f"{stem}.o", cwd=cwd), stems))
 
 
-def archive(target: Target, output: Path, objects: list[str], cwd: Path) -> None:
+def archive(target: Target, output: Path, objects: Sequence[Path], cwd: Path) -> None:
     zig("ar", f"--format={'darwin' if target.system == 'macos' else 'gnu'}", "rcsD", output, *objects, cwd=cwd)
 
 
 def link_shared(target: Target, output: Path, inputs: Sequence[str | Path], cwd: Path) -> None:
-    # Two libraries in one process hold the same kernel names, and each must call its own.
-    flags = [f"-Wl,-soname,{output.name}", "-Wl,-Bsymbolic"] if target.system == "linux" else []
+    flags = []
+    if target.system == "linux":
+        # Two libraries in one process hold the same kernel names, and each must call its own.
+        flags = [f"-Wl,-soname,{output.name}", "-Wl,-Bsymbolic"]
+        if target.pointer_bits == 64:
+            flags.append("-rtlib=none")  # nothing here needs the compiler's helpers, which take seconds to build
     if target.system == "macos":
         flags = [f"-Wl,-install_name,@rpath/{output.name}"]
     if target.system == "windows":
@@ -68,23 +83,28 @@ def link_shared(target: Target, output: Path, inputs: Sequence[str | Path], cwd:
     cc(target, "-shared", "-fPIC", "-s", *flags, *inputs, "-o", output, cwd=cwd)
 
 
-def compile_kernels(kernels: list[Kernel], target: Target, folder: Path) -> list[str]:
-    """Write the kernels' objects and `kernels.h`, which describes them to the glue. Returns the objects' names."""
-    processes = min(processors.usable(), 4, 1 + len(kernels) // 8)
-    worker.call("cpu.codegen", "write_objects", [(kernels[n::processes], target, folder) for n in range(processes)])
+def compile_kernels(kernels: Sequence[Kernel], target: Target, folder: Path) -> None:
+    """Write one object for each loop of each kernel. Each is named after its loop's symbol."""
+    processes = min(processors.usable(), 4, 1 + len(kernels) // KERNELS_PER_PROCESS)
+    by_cost = sorted(kernels, key=lambda kernel: kernel.cost * len(kernel.layouts))  # so that the shares are even
+    worker.call("cpu.codegen", "write_objects", [(by_cost[n::processes], target, folder) for n in range(processes)])
+
+
+def write_header(descriptions: Mapping[str, Description], target: Target, folder: Path) -> None:
+    """Write `kernels.h`, which gives the glue each kernel as `oa_NAME`, and the features that they need."""
     lines = ['#include "kernel.h"']
-    for kernel in kernels:
-        lines += [f"oa_loop {kernel.symbol(layout)};" for layout in kernel.layouts]
-        fields = {layout: kernel.symbol(layout) for layout in kernel.layouts} | {
-            "item_size": kernel.dtype.size,
-            "slope_size": 8 if kernel.dtype.computing == "float64" else 4,
-            "reduces": int(kernel.formula.summand is not None),
-            "transcendental": int(kernel.formula.transcendental),
-        }
-        initializer = ", ".join(f".{name} = {value}" for name, value in fields.items())
-        lines.append(f"__attribute__((unused)) static const oa_kernel oa_{kernel.name} = {{{initializer}}};")
+    for name, description in descriptions.items():
+        lines += [f"oa_loop {symbol};" for symbol in description["loops"].values()]
+        lines.append(f"__attribute__((unused)) static const oa_kernel oa_{name} = {c_initializer(description)};")
     lines += [f"#define OA_NEEDS_{re.sub(r'[.-]', '_', name.upper())}" for name in target.features]
     lines.append(f'#define OA_FEATURES "{" ".join(target.features)}"')
-    lines.append("#define OA_EACH_KERNEL(DO) " + " ".join(f"DO({kernel.name})" for kernel in kernels))
     (folder / "kernels.h").write_text("\n".join(lines) + "\n")
-    return [f"{kernel.symbol(layout)}.o" for kernel in kernels for layout in kernel.layouts]
+
+
+def c_initializer(value: object) -> str:
+    """A dictionary becomes a structure, and a list an array. Anything else is written as it is."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f".{name} = {c_initializer(field)}" for name, field in value.items()) + "}"
+    if isinstance(value, list):
+        return "{" + ", ".join(map(c_initializer, value)) + "}"
+    return str(value)

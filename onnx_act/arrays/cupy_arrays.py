@@ -1,5 +1,6 @@
 """CuPy arrays on the CUDA kernels."""
 
+from functools import partial
 from typing import Any
 
 import cupy
@@ -7,7 +8,7 @@ import cupy
 from onnx_act_kernels.errors import InputError, InputTypeError
 
 from ..cuda import launcher
-from ..definitions.catalogue import Entry
+from ..definitions.activation import Entry
 from .numpy_arrays import NUMPY, NumPy
 from .strides import Array, Library
 
@@ -24,10 +25,10 @@ class CuPy(NumPy):
             raise InputError(f"{name} is on {value.device}, but x is on {x.device}")
         return value
 
-    def slope(self, value: Any, x: Array) -> Array:
+    def broadcast_input(self, name: str, value: Any, x: Array) -> Array:
         if isinstance(value, cupy.ndarray):
-            return super().slope(value, x)
-        host = NUMPY.slope(value, x)
+            return super().broadcast_input(name, value, x)
+        host = NUMPY.broadcast_input(name, value, x)
         with x.device:  # filling needs no copy from the host, which graph capture forbids
             return cupy.asarray(host) if host.ndim else cupy.full((), host.item(), host.dtype)
 
@@ -45,10 +46,10 @@ class CuPy(NumPy):
         with array.device:
             return super().convert(array, dtype, shape)
 
-    def launch(self, entry: Entry, arrays: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
-        addresses, out = [None if array is None else array.data.ptr for array in arrays], arrays[3]
-        device = out.data.device_id
-        launcher.launch(self, entry, out, addresses, sizes, params, device, cupy.cuda.get_current_stream(device).ptr)
+    def launch(self, entry: Entry, inputs: tuple, outputs: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
+        addresses, device = [array.data.ptr for array in (*inputs, *outputs)], outputs[0].data.device_id
+        queue = launcher.Queue(device, cupy.cuda.get_current_stream(device).ptr)
+        launcher.launch(entry, addresses, sizes, params, queue, partial(self.scratch, outputs[0]))
 
 
 CUPY = CuPy()

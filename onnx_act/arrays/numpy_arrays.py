@@ -11,10 +11,12 @@ from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError, InputTypeError
 
 from ..build import host
-from ..definitions.catalogue import Entry
+from ..definitions.activation import Entry
 from .strides import Array, Library
 
 MAX_THREADS = 256
+OWN_THREADS = 0
+"""In place of the address of OpenMP's entry point."""
 threads = min(processors.usable(), MAX_THREADS)
 
 
@@ -46,12 +48,12 @@ class NumPy(Library):
             raise InputTypeError(f"{name} is not an array in host memory: {error}") from None
         return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
-    def slope(self, value: Any, x: Array) -> Array:
-        array = self.array("slope", value, x)
+    def broadcast_input(self, name: str, value: Any, x: Array) -> Array:
+        array = self.array(name, value, x)
         if hasattr(value, "dtype") and _name(array.dtype) in FLOAT_TYPES:
             return array
         if array.dtype.kind not in "iuf":
-            raise InputTypeError(f"the slope must hold real numbers, not {array.dtype if array.ndim else repr(value)}")
+            raise InputTypeError(f"the {name} must hold real numbers, not {array.dtype if array.ndim else repr(value)}")
         return self.convert(array, "float64" if x.itemsize == 8 else "float32")
 
     def dtype(self, array: Array) -> str:
@@ -81,11 +83,13 @@ class NumPy(Library):
         with np.errstate(over="ignore", invalid="ignore"):
             return array.sum(axes, np.longdouble if self.xp is np else float, keepdims=True).astype(float)
 
-    def launch(self, entry: Entry, arrays: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
-        kernel, settings = host.kernel(entry), (*sizes, threads, 0, *params)
+    def launch(self, entry: Entry, inputs: tuple, outputs: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
+        launch = host.launcher(entry)
         # It declines a subclass, or an equal type that is another object. An address is slower to get.
-        if type(arrays[0]) is not np.ndarray or not kernel(*arrays, *settings):
-            kernel(*(None if array is None else array.ctypes.data for array in arrays), *settings)
+        if not launch(inputs, outputs, params, sizes, threads, OWN_THREADS):
+            launch(
+                tuple(map(self.address, inputs)), tuple(map(self.address, outputs)), params, sizes, threads, OWN_THREADS
+            )
 
     def may_overlap(self, a: Array, b: Array) -> bool:
         return np.may_share_memory(a, b)

@@ -1,13 +1,14 @@
 """Brings arrays of any library, shape and strides into the contiguous form that the kernels take."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 from onnx_act_kernels.errors import InputError, InputTypeError
 
 from ..definitions import broadcasting
-from ..definitions.catalogue import Entry
+from ..definitions.activation import Entry
 
 Array = Any
 
@@ -20,7 +21,7 @@ class Library(ABC):
         """The value as this library's array, on the device of x."""
 
     @abstractmethod
-    def slope(self, value: Any, x: Array) -> Array:
+    def broadcast_input(self, name: str, value: Any, x: Array) -> Array:
         """A float array keeps its type, which is also its gradient's. Anything else takes the computing type."""
 
     @abstractmethod
@@ -49,8 +50,13 @@ class Library(ABC):
     def sum(self, array: Array, axes: tuple[int, ...]) -> Array: ...
 
     @abstractmethod
-    def launch(self, entry: Entry, arrays: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
-        """Run the kernel on x, dy, slope, out and dslope, each dense or None."""
+    def launch(self, entry: Entry, inputs: tuple, outputs: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
+        """Run the kernel on dense arrays, in the order of the entry's signature."""
+
+    def scratch(self, x: Array, count: int) -> tuple[Array, int]:
+        """Room for float64 values on the device of x, and its address."""
+        array = self.empty((count,), "float64", x)
+        return array, self.address(array)
 
     def may_overlap(self, a: Array, b: Array) -> bool:
         (a_low, a_high), (b_low, b_high) = self._bounds(a), self._bounds(b)
@@ -70,59 +76,79 @@ class Library(ABC):
         return start + sum(min(r, 0) for r in reach), start + sum(max(r, 0) for r in reach) + array.itemsize
 
 
-def run(library: Library, entry: Entry, x: Array, dy: Array, out: Array, params: tuple, slope: Any, axis: Any) -> Any:
-    """Everything is checked before anything is written."""
-    params = real_numbers(params)
-    if entry.backward:
-        _check_twin("dy", dy := library.array("dy", dy, x), x)
+def run(library: Library, entry: Entry, tensors: Sequence, params: tuple, axis: Any, out: Array) -> list[Array]:
+    """All of the entry's outputs; the first goes into `out`. Everything is checked before anything is written."""
+    signature, params = entry.signature, real_numbers(params)
+    given = dict(zip(signature.tensors, tensors, strict=True))
+    x = library.array("x", given["x"])
+    elements = [
+        x if name == "x" else _twin(name, library.array(name, given[name], x), x) for name in signature.elements
+    ]
     if out is not None:
-        _check_out(library, out, x, dy)
-    slope = library.slope(slope, x) if entry.activation.has_slope else None
-    if library.is_dense(x) and (dy is None or library.is_dense(dy)) and (out is None or library.is_dense(out)):
-        out = library.empty(x.shape, entry.dtype, x) if out is None else out
-        return run_dense(library, entry, x, dy, out, params, slope, axis)
+        _check_out(library, out, x, dict(zip(signature.elements, elements, strict=True)))
+    broadcasts = [library.broadcast_input(name, given[name], x) for name in signature.broadcasts]
+    if all(map(library.is_dense, elements)) and (out is None or library.is_dense(out)):
+        return _run_dense(library, entry, elements, broadcasts, params, axis, out)
 
     # In the order of its memory, a transposed or channels-last array is dense.
-    (order, back), given_slope = _memory_order(library.byte_strides(x)), slope
-    if slope is not None:
-        slope = library.permute(slope.reshape(broadcasting.plan(slope.shape, x.shape, axis)[0]), order)
-    x, dy, target = (array if array is None else library.permute(array, order) for array in (x, dy, out))
-    scratch = target if target is not None and library.is_dense(target) else library.empty(x.shape, entry.dtype, x)
-    if not library.is_dense(x):
-        if any(other is not None and library.may_overlap(other, scratch) for other in (dy, slope)):
-            x = library.convert(x, entry.dtype)
-        else:  # the copy is then worked on in place
-            scratch[...] = x
-            x = scratch
-    if dy is not None and not library.is_dense(dy):
-        dy = library.convert(dy, entry.dtype)
-    outputs = run_dense(library, entry, x, dy, scratch, params, slope, None)
-    if target is None:
-        out = library.permute(scratch, back)
-    elif scratch is not target:
+    order, back = _memory_order(library.byte_strides(x))
+    aligned = _plan(entry, broadcasts, x, axis).aligned
+    moved = [library.permute(array.reshape(shape), order) for array, shape in zip(broadcasts, aligned, strict=True)]
+    elements = [library.permute(array, order) for array in elements]
+    target = None if out is None else library.permute(out, order)
+    is_usable = target is not None and library.is_dense(target)
+    scratch = target if is_usable else library.empty(elements[0].shape, entry.dtype, x)
+    outputs = _run_dense(library, entry, _dense(library, elements, moved, scratch), moved, params, None, scratch)
+    if target is not None and scratch is not target:
         target[...] = scratch
-    return (out, library.permute(outputs[1], back).reshape(given_slope.shape)) if entry.reduces else out
+    outputs = [library.permute(output, back) for output in outputs]
+    count = len(signature.element_outputs)
+    sums = [total.reshape(array.shape) for total, array in zip(outputs[count:], broadcasts, strict=False)]
+    return [outputs[0] if out is None else out, *outputs[1:count], *sums]
 
 
-def run_dense(
-    library: Library, entry: Entry, x: Array, dy: Array, out: Array, params: tuple, slope: Any, axis: Any
-) -> Any:
-    if slope is None:
-        library.launch(entry, (x, dy, None, out, None), (1, 1, x.nbytes // x.itemsize), params)
-        return out
-    aligned, (sizes, expanded) = broadcasting.plan(slope.shape, x.shape, axis)
-    values, computing, slope_type = slope, entry.computing, library.dtype(slope)
-    if expanded:
-        values = library.convert(slope.reshape(aligned), computing, expanded)
-    elif slope_type != computing or not library.is_dense(slope) or library.may_overlap(slope, out):
-        values = library.convert(slope, computing)
-    dslope = None if dy is None else library.empty(values.shape, computing, x)
-    library.launch(entry, (x, dy, values, out, dslope), sizes, params)
-    if dslope is None:
-        return out
-    if expanded:
-        dslope = library.sum(dslope, broadcasting.expanded_axes(aligned, expanded)).reshape(slope.shape)
-    return out, dslope if library.dtype(dslope) == slope_type else library.convert(dslope, slope_type)
+def _dense(library: Library, elements: list[Array], broadcasts: list[Array], scratch: Array) -> list[Array]:
+    """Dense copies of those that need one. One copy can go into the output, which is then worked on in place."""
+    dense = list(elements)
+    for at, array in enumerate(elements):
+        if library.is_dense(array):
+            continue
+        if any(library.may_overlap(other, scratch) for other in (*dense[:at], *dense[at + 1 :], *broadcasts)):
+            dense[at] = library.convert(array, library.dtype(array))
+        else:
+            scratch[...] = array
+            dense[at] = scratch
+    return dense
+
+
+def _plan(entry: Entry, broadcasts: list[Array], x: Array, axis: Any) -> broadcasting.Plan:
+    shapes = tuple(tuple(array.shape) for array in broadcasts)
+    return broadcasting.plan(entry.signature.broadcasts, shapes, tuple(x.shape), axis)
+
+
+def _run_dense(
+    library: Library, entry: Entry, elements: list[Array], broadcasts: list[Array], params: tuple, axis: Any, out: Array
+) -> list[Array]:
+    x, signature, computing = elements[0], entry.signature, entry.computing
+    plan = _plan(entry, broadcasts, x, axis)
+    outputs = [library.empty(x.shape, entry.dtype, x) if out is None else out]
+    outputs += [library.empty(x.shape, entry.dtype, x) for _ in signature.element_outputs[1:]]
+    values = []
+    for array, aligned in zip(broadcasts, plan.aligned, strict=True):
+        if aligned != plan.channel_shape:
+            values.append(library.convert(array.reshape(aligned), computing, plan.channel_shape))
+        elif library.dtype(array) != computing or not library.is_dense(array) or library.may_overlap(array, outputs[0]):
+            values.append(library.convert(array, computing))
+        else:
+            values.append(array)
+    sums = [library.empty(array.shape, computing, x) for array in values] if signature.summed_outputs else []
+    library.launch(entry, (*elements, *values), (*outputs, *sums), plan.sizes, params)
+    for total, array, aligned in zip(sums, broadcasts, plan.aligned, strict=False):
+        if aligned != plan.channel_shape:
+            total = library.sum(total, plan.repeated_axes(aligned)).reshape(array.shape)
+        own_type = library.dtype(array)
+        outputs.append(total if library.dtype(total) == own_type else library.convert(total, own_type))
+    return outputs
 
 
 def real_numbers(params: tuple) -> tuple[float, ...]:
@@ -138,23 +164,25 @@ def _memory_order(strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int,
     return order, tuple(map(order.index, range(len(order))))
 
 
-def _check_twin(name: str, array: Array, x: Array) -> None:
+def _twin(name: str, array: Array, x: Array) -> Array:
+    """The array, if it has the type and shape of x."""
     if array.dtype != x.dtype:
         raise InputTypeError(f"{name} is {array.dtype}, but x is {x.dtype}")
     if array.shape != x.shape:
         raise InputError(f"{name} has shape {tuple(array.shape)}, but x has {tuple(x.shape)}")
+    return array
 
 
-def _check_out(library: Library, out: Array, x: Array, dy: Array) -> None:
+def _check_out(library: Library, out: Array, x: Array, elements: dict[str, Array]) -> None:
     def placement(array: Array) -> list[int]:
         strides = zip(library.byte_strides(array), array.shape, strict=True)
         return [library.address(array), *(stride for stride, size in strides if size > 1)]
 
     library.check_writable(out, x)
-    _check_twin("out", out, x)
+    _twin("out", out, x)
     if 0 in library.byte_strides(out) and 0 in placement(out)[1:] and 0 not in out.shape:
         raise InputError("out is a broadcast view, so its elements overlap each other")
-    for name, source in (("x", x), ("dy", dy)):
-        suspect = source is not None and source is not out and library.may_overlap(out, source)
+    for name, source in elements.items():
+        suspect = source is not out and library.may_overlap(out, source)
         if suspect and placement(out) != placement(source) and library.overlaps(out, source):
             raise InputError(f"out partly overlaps {name}; it must be {name} itself or apart from it")

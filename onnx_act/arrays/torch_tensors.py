@@ -1,6 +1,7 @@
 """PyTorch tensors on our kernels, without autograd."""
 
 import ctypes
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,14 @@ from onnx_act_kernels.errors import InputError, InputTypeError
 
 from ..build import host
 from ..cuda import launcher
-from ..definitions.catalogue import Entry
-from .numpy_arrays import NUMPY
+from ..definitions.activation import Entry
+from .numpy_arrays import NUMPY, OWN_THREADS
 from .strides import Array, Library
 
 _NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if type(value) is torch.dtype}
 # On PyTorch's own OpenMP threads, ours and theirs never compete for the cores.
 _parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-OPENMP = ctypes.cast(_parallel, ctypes.c_void_p).value if _parallel else 0
+OPENMP = ctypes.cast(_parallel, ctypes.c_void_p).value or OWN_THREADS
 
 
 class Torch(Library):
@@ -30,10 +31,10 @@ class Torch(Library):
             raise InputError(f"{name} is on {value.device}, but x is on {x.device}")
         return value.resolve_neg() if value.is_neg() else value
 
-    def slope(self, value: Any, x: Array) -> Array:
+    def broadcast_input(self, name: str, value: Any, x: Array) -> Array:
         if isinstance(value, torch.Tensor) and value.is_floating_point():
-            return self.array("slope", value, x).detach()
-        host = NUMPY.slope(value, x)
+            return self.array(name, value, x).detach()
+        host = NUMPY.broadcast_input(name, value, x)
         if not host.ndim:  # filling needs no copy from the host, which graph capture forbids
             return x.new_full((), float(host), dtype=getattr(torch, host.dtype.name))
         return torch.tensor(host, device=x.device)
@@ -62,14 +63,15 @@ class Torch(Library):
     def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
         return array.sum(axes, keepdim=True, dtype=torch.float64)
 
-    def launch(self, entry: Entry, arrays: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
-        addresses, out = [None if array is None else array.data_ptr() for array in arrays], arrays[3]
-        if out.is_cpu:
-            host.kernel(entry)(*addresses, *sizes, torch.get_num_threads(), OPENMP, *params)
+    def launch(self, entry: Entry, inputs: tuple, outputs: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
+        sources, targets = tuple(map(self.address, inputs)), tuple(map(self.address, outputs))
+        if outputs[0].is_cpu:
+            host.launcher(entry)(sources, targets, params, sizes, torch.get_num_threads(), OPENMP)
             return
-        device = out.get_device()
-        stream = torch._C._cuda_getCurrentRawStream(device)  # the public way builds an object, at several microseconds
-        launcher.launch(self, entry, out, addresses, sizes, params, device, stream)
+        device = outputs[0].get_device()
+        # The public way to the stream builds an object, at several microseconds.
+        queue = launcher.Queue(device, torch._C._cuda_getCurrentRawStream(device))
+        launcher.launch(entry, [*sources, *targets], sizes, params, queue, partial(self.scratch, outputs[0]))
 
     def check_writable(self, out: Any, x: Array) -> None:
         if self.array("out", out, x) is not out:

@@ -8,7 +8,7 @@ import torch
 
 from ..arrays.torch_tensors import from_numpy, to_numpy
 from ..cuda import use_bundle
-from ..definitions.catalogue import Entry
+from ..definitions.activation import Entry
 from ..progress import track
 from . import torch_peer
 from .timing import interleave
@@ -31,15 +31,16 @@ def benchmark(folder: Path, chosen: list[Entry], with_compile: bool = True) -> I
     use_bundle(folder)
     for entry in track(chosen, "timing"):
         for label, shape, placement in CASES:
-            if ("last" in label or "7×7" in label) and not entry.activation.has_slope:
+            if ("last" in label or "7×7" in label) and not entry.signature.broadcasts:
                 continue
             work = Workload.of(entry, (2, *shape[1:]))
-            tensors = {name: _on_gpu(name, tensor, shape, placement) for name, tensor in work.tensors.items()}
+            tensors = {name: from_numpy(tensor).cuda() for name, tensor in work.tensors.items()}
+            tensors |= {name: _enlarged(tensors[name], shape, placement) for name in entry.signature.elements}
             out, dense = torch.empty_like(tensors["x"]), torch.empty_like(tensors["x"])
             calls = {"onnx-act": work.call(tensors, out), "eager": torch_peer.eager(work, tensors, out)}
             calls["onnx-act"]()
             images = min(shape[0], 2)
-            work.tensors |= {name: work.tensors[name][:images] for name in ("x", "dy") if name in tensors}
+            work.tensors |= {name: work.tensors[name][:images] for name in entry.signature.elements}
             work.check("onnx-act", to_numpy(out[:images].contiguous()))
             host = interleave(calls, 0.02) if label == "100K" else {}
             calls["copy"] = lambda out=out, dense=dense: out.copy_(dense)  # type: ignore[misc]
@@ -48,14 +49,12 @@ def benchmark(folder: Path, chosen: list[Entry], with_compile: bool = True) -> I
             repeats = 200 if out.numel() < 1 << 22 else 10
             seconds = interleave({name: _replayer(call, repeats) for name, call in calls.items()}, 0.1)
             seconds = {name: value / repeats for name, value in seconds.items()}
-            bandwidth = seconds["copy"] * (1.5 if entry.backward else 1) / seconds["onnx-act"]
+            arrays_moved = len(entry.signature.elements) + len(entry.signature.element_outputs)
+            bandwidth = seconds["copy"] * (arrays_moved / 2) / seconds["onnx-act"]
             yield {"kernel": entry.name, "case": label, "seconds": seconds, "of_copy": bandwidth, "host_seconds": host}
 
 
-def _on_gpu(name: str, tensor: Any, shape: tuple[int, ...], placement: str) -> Any:
-    placed = from_numpy(tensor).cuda()
-    if name == "slope":
-        return placed
+def _enlarged(placed: Any, shape: tuple[int, ...], placement: str) -> Any:
     placed = placed.repeat(shape[0] // 2 + 1, 1, 1, 1)[: shape[0]]
     if placement == "unaligned":
         return placed.new_empty(placed.numel() + 1)[1:].view(shape).copy_(placed)

@@ -10,9 +10,8 @@ from onnx_act_kernels.errors import InputError
 
 from ..arrays import numpy_arrays
 from ..definitions.element_types import element_code
-from ..models.exporting import export, standard_opset
 from ..ort import runtime
-from ..validation.accuracy import STOCK as STOCK_STANDARD
+from . import stock_models
 from .timing import interleave
 from .workloads import Workload
 
@@ -41,19 +40,11 @@ def measure(
     for name, contender in contenders.items():
         out.view(f"u{out.itemsize}").fill(0x55)
         contender.call()
-        work.check(name, contender.result(), *[STOCK_STANDARD] * (name != OURS))
+        (work.check if name == OURS else work.check_peer)(name, contender.result())
     calls = {name: contender.call for name, contender in contenders.items()} | {COPY: lambda: np.copyto(out, x)}
     timings = interleave(calls, seconds)
     numpy_arrays.set_num_threads(threads_before)
     return {"kernel": work.entry.name, "case": case, "elements": x.size, "seconds": timings}
-
-
-def stock_model(work: Workload) -> Any:
-    """At opset 22, where ONNX Runtime runs its own operator for every type that it has."""
-    entry = work.entry
-    opset = standard_opset(entry, 22) or 22
-    settings = {"backward": entry.backward, "dtype": entry.dtype, "opset": opset, "slope": work.tensors.get("slope")}
-    return export(entry.activation.name, shape=work.tensors["x"].shape, **settings, **work.params)  # type: ignore[arg-type]
 
 
 def stock(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
@@ -61,35 +52,14 @@ def stock(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
     if work.entry.backward or not out.flags.c_contiguous:
         return None
     try:
-        model = quantized_model(work) if work.entry.quantized else stock_model(work)
+        make = stock_models.quantized_model if work.entry.quantized else stock_models.float_model
+        model = make(work.entry, work.tensors, work.params)
         session = runtime.session(model.SerializeToString(), runtime.options(threads))
     except InputError:
         return None
     binding, code = session.io_binding(), element_code(out.dtype)
-    binding.bind_input("x", "cpu", 0, code, out.shape, work.tensors["x"].ctypes.data)
+    for name in work.entry.signature.elements:
+        binding.bind_input(name, "cpu", 0, code, out.shape, work.tensors[name].ctypes.data)
     binding.bind_output("y", "cpu", 0, code, out.shape, out.ctypes.data)
     settings = ort.RunOptions()
     return Contender(lambda: session.run_with_iobinding(binding, settings), lambda: out)
-
-
-def quantized_model(work: Workload) -> Any:
-    """DequantizeLinear, the standard operator, QuantizeLinear."""
-    from onnx import helper, numpy_helper
-
-    from ..models.forms import standard_node
-
-    entry, own = work.entry, {name: work.params[name] for name in work.entry.activation.defaults}
-    constants = {
-        name: np.array(work.params[name], entry.dtype if "zero" in name else "f4") for name in entry.params[:4]
-    }
-    constants |= {name: tensor for name, tensor in work.tensors.items() if name == "slope"}
-    nodes = [
-        helper.make_node("DequantizeLinear", ["x", "x_scale", "x_zero_point"], ["real"]),
-        standard_node(entry, ["real", *entry.inputs[1:]], "result", own),
-        helper.make_node("QuantizeLinear", ["result", "y_scale", "y_zero_point"], ["y"]),
-    ]
-    x, y = (helper.make_tensor_value_info(name, element_code(entry.dtype), work.tensors["x"].shape) for name in "xy")
-    graph = helper.make_graph(
-        nodes, entry.name, [x], [y], [numpy_helper.from_array(v, n) for n, v in constants.items()]
-    )
-    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])

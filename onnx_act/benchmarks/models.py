@@ -8,6 +8,7 @@ from onnx_act_kernels.errors import MismatchError
 
 from ..models.loading import Model, Source
 from ..ort import runtime
+from ..ort.library import for_model
 from ..ort.optimizing import rewrite
 from ..ort.portability import has_our_nodes
 from ..ort.session import InferenceSession
@@ -22,7 +23,7 @@ STOCK, FILE, FILE_WITH_LIBRARY, SESSION = "original", "optimised file", "optimis
 Sessions = dict[str, ort.InferenceSession]
 
 
-def options(threads: int, library: bool = False) -> ort.SessionOptions:
+def options(threads: int, library: str | None = None) -> ort.SessionOptions:
     """A session's idle threads would otherwise spin on the cores while the next one is timed."""
     settings = runtime.options(threads, library)
     settings.add_session_config_entry("session.force_spinning_stop", "1")
@@ -30,8 +31,9 @@ def options(threads: int, library: bool = False) -> ort.SessionOptions:
 
 
 def file_sessions(original: Model, faster: Model, threads: int) -> Sessions:
-    variants = {STOCK: (original, False), FILE: (faster, False)}
-    variants |= {FILE_WITH_LIBRARY: (faster, True)} if has_our_nodes(faster) else {}
+    variants: dict[str, tuple[Model, str | None]] = {STOCK: (original, None), FILE: (faster, None)}
+    if has_our_nodes(faster):
+        variants[FILE_WITH_LIBRARY] = faster, for_model(faster)
     return {
         name: runtime.session(model.proto.SerializeToString(), options(threads, library), folder=model.folder)
         for name, (model, library) in variants.items()

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,10 +13,9 @@ from onnx_act_kernels.dtypes import DTYPES, FLOAT_TYPES
 from onnx_act_kernels.errors import InputError
 from onnx_act_kernels.targets import TARGETS, Target
 
-from ..definitions.catalogue import ACTIVATIONS, DIRECTIONS, entries
-from . import cpu_bundle as cpu_bundle
-from . import cuda_bundle as cuda_bundle
-from . import manifest, tvm_targets
+from ..definitions.activation import DIRECTIONS
+from ..definitions.catalogue import ACTIVATIONS, Named, entries
+from . import cpu_bundle, cuda_bundle, manifest, tvm_targets
 
 SYSTEMS = ("linux", "macos", "windows")
 
@@ -24,7 +24,7 @@ def compile_bundle(
     target: str,
     destination: str | os.PathLike,
     *,
-    activations: Sequence[str] = (),
+    activations: Sequence[Named] = (),
     dtypes: Sequence[str] = (),
     directions: Sequence[str] = (),
     cpu: str | None = None,
@@ -36,8 +36,13 @@ def compile_bundle(
     available = FLOAT_TYPES if is_cuda else tuple(DTYPES)
     if unknown := set(dtypes) - set(available):
         raise InputError(f"{target} has no {min(unknown)} kernels; choose from {', '.join(available)}")
-    picked = entries(activations or ACTIVATIONS, directions or DIRECTIONS, dtypes or available)
-    if not (chosen := [entry for entry in entries() if entry in picked]):
+    in_order = [direction for direction in DIRECTIONS if direction in (directions or DIRECTIONS)]
+    chosen = entries(
+        activations or ACTIVATIONS, in_order, [name for name in available if name in (dtypes or available)]
+    )
+    if repeated := [name for name, count in Counter(entry.name for entry in chosen).items() if count > 1]:
+        raise InputError(f"two of the activations would both be the function onnx_act_{repeated[0]}; rename one")
+    if not chosen:
         raise InputError("these choices leave no kernels: the integer types have no backward pass")
     if is_cuda and (cpu or system or native_float16):
         raise InputError("the processor, system and float16 options are for CPU targets")
@@ -66,7 +71,8 @@ def resolve(name: str, cpu: str | None = None, system: str | None = None, native
         raise InputError(f"{target.name} can be built for {', '.join(possible)}, but not for {target.system}")
     if native_float16 and target.arch != "aarch64":
         raise InputError(f"native float16 is an option of aarch64, not of {target.name}")
-    extra += ("fullfp16",) * native_float16
+    if native_float16:
+        extra += ("fullfp16",)
     if not cpu and not extra:
         return target
     # A named processor may have more than the row, and LLVM would use it: so take the widest row that it has.

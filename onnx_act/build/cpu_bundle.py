@@ -6,11 +6,11 @@ from pathlib import Path
 
 from onnx_act_kernels import cache, toolchain
 from onnx_act_kernels.errors import InputError
+from onnx_act_kernels.kernel import c_name
 from onnx_act_kernels.targets import Target
 
-from ..definitions.catalogue import Entry
-from ..validation.accuracy import Standard
-from . import manifest, signatures
+from ..definitions.activation import Entry
+from . import cached, manifest, operators, signatures
 
 ARCHIVE = "libonnx_act.a"
 HEADER = """\
@@ -51,28 +51,27 @@ endif()
 
 
 def build(chosen: list[Entry], target: Target, folder: Path) -> None:
-    from ..definitions import formulas
-    from . import operators
-
-    standard, tools = Standard.of_target(target), cache.tool_versions("apache-tvm", "ziglang")
-    prototypes = "\n".join(f"{signatures.comment(e, standard.bound(e))}\n{signatures.prototype(e)};\n" for e in chosen)
+    tools = cache.tool_versions("apache-tvm", "ziglang")
+    prototypes = "\n".join(f"{signatures.comment(entry)}\n{signatures.prototype(entry)};\n" for entry in chosen)
     names = {"target": target.name, "features": " ".join(target.features), "conventions": signatures.CONVENTIONS}
     (folder / "onnx_act.h").write_text(HEADER.format(prototypes=prototypes, **names))
     cmake = CMAKE_LIBRARY.format(name="onnx_act", kind="STATIC", file=ARCHIVE, file_to_link=ARCHIVE)
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        kernels = toolchain.compile_kernels([formulas.kernel(entry) for entry in chosen], target, work)
-        objects = _compile_wrappers(chosen, target, work) + kernels
+        kernels = cached.kernels(chosen, target)
+        operator_inputs = operators.link_inputs(kernels, target, work)
+        objects = _compile_wrappers(chosen, target, work)
+        objects += [path for kernel in kernels.values() for path in kernel.objects]
         toolchain.archive(target, folder / ARCHIVE, objects, work)
         if target.system != "wasm":
             shared = target.shared_name("onnx_act")
             toolchain.link_shared(target, folder / shared, objects, work)
-            operators.link(chosen, target, kernels, work, folder)
+            toolchain.link_shared(target, folder / target.shared_name(operators.STEM), operator_inputs, work)
             to_link = "onnx_act.lib" if target.system == "windows" else shared
             cmake += CMAKE_LIBRARY.format(name="shared", kind="SHARED", file=shared, file_to_link=to_link)
     (folder / "onnx_actConfig.cmake").write_text(cmake)
     recorded = {name: value for name, value in asdict(target).items() if name != "byte_shuffle"}
-    manifest.write(folder, recorded, [manifest.describe(entry, standard) for entry in chosen], tools)
+    manifest.write(folder, recorded, {entry: {} for entry in chosen}, tools)
 
 
 def target_of(bundle: manifest.Bundle) -> Target:
@@ -83,20 +82,22 @@ def target_of(bundle: manifest.Bundle) -> Target:
         raise InputError(f"the bundle {bundle.folder} is damaged: its manifest's target is incomplete") from error
 
 
-def _compile_wrappers(chosen: list[Entry], target: Target, work: Path) -> list[str]:
+def _compile_wrappers(chosen: list[Entry], target: Target, work: Path) -> list[Path]:
     """One object per function, so that a program links only what it calls."""
     query = '#include "cpu_features.h"\nOA_PUBLIC int onnx_act_cpu_supported(void) { return oa_cpu_supported(); }'
-    sources = {"cpu_supported": query}
-    for entry in chosen:
-        sloped = entry.activation.has_slope
-        arrays = f"x, {'dy' if entry.backward else 'NULL'}, {'slope' if sloped else 'NULL'}, {entry.outputs[0]}"
-        sizes = "outer, channels, inner" if sloped else "1, 1, n"
-        sources[entry.name] = f"""OA_PUBLIC {signatures.prototype(entry)} {{
-            const double params[] = {{{", ".join((*entry.params, "0"))}}};
-            oa_job job = oa_make_job(&oa_{entry.name}, {arrays}, {sizes}, params);
-            oa_run_alone(&job, {"dslope" if entry.reduces else "NULL"});
-        }}"""
+    sources = {"cpu_supported": query} | {f"call_{entry.name}": _wrapper(entry) for entry in chosen}
     for name, source in sources.items():
         (work / f"{name}.c").write_text(f'#include "kernels.h"\n{source}\n')
     toolchain.compile_freestanding(target, list(sources), work)
-    return [f"{name}.o" for name in sources]
+    return [work / f"{name}.o" for name in sources]
+
+
+def _wrapper(entry: Entry) -> str:
+    inputs = ", ".join(f"(const char *){c_name(name)}" for name in entry.inputs)
+    outputs = ", ".join(f"(char *){c_name(name)}" for name in entry.outputs)
+    return f"""OA_PUBLIC {signatures.prototype(entry)} {{
+        const double scalars[] = {{{", ".join((*map(c_name, entry.params), "0"))}}};
+        oa_job job = {{&oa_{entry.kernel_name}, {{{inputs}}}, {{{outputs}}}, scalars}};
+        oa_set_sizes(&job, {"outer, channels, inner" if entry.signature.broadcasts else "1, 1, n"});
+        oa_run_alone(&job);
+    }}"""

@@ -6,12 +6,12 @@ from typing import Any
 
 from onnx_act_kernels import cache, worker
 from onnx_act_kernels.cuda import geometry, nvrtc
-from onnx_act_kernels.dtypes import DTYPES, FLOAT_TYPES
+from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.errors import InputError, MissingToolError
+from onnx_act_kernels.kernel import c_name
 
-from ..definitions.catalogue import Entry, entries
-from ..validation.accuracy import CONTRACT
-from . import host, manifest, signatures
+from ..definitions.activation import Entry
+from . import cached, manifest, signatures
 
 SOURCE = "onnx_act.cu"
 LAUNCH_CONVENTION = 1
@@ -22,7 +22,7 @@ HEADER = """\
  * Load onnx_act_sm_XX.cubin (or, for a newer GPU, a .ptx) with cuModuleLoad, and pass the module to each launcher.
  * They queue their work on the stream and return the driver's status. All pointers are to device memory.
 {conventions}
- * A slope gradient also needs `partials`, device scratch of as many bytes as its _workspace function says.
+ * A broadcast input's gradient needs `partials`: device scratch of as many bytes as its _workspace function says.
  */
 #ifndef ONNX_ACT_CUDA_H
 #define ONNX_ACT_CUDA_H
@@ -66,18 +66,18 @@ def build(chosen: list[Entry], architectures: list[int], folder: Path) -> None:
     (folder / "onnx_act_cuda.h").write_text(header)
     name = ",".join(f"cuda-sm_{architecture}" for architecture in architectures)
     target = {"name": name, "architectures": architectures, "launch_convention": LAUNCH_CONVENTION}
-    manifest.write(folder, target, [manifest.describe(entry, CONTRACT) | _geometry(entry) for entry in chosen], tools)
+    manifest.write(folder, target, {entry: _geometry(entry) for entry in chosen}, tools)
 
 
-def cached(architecture: int) -> Path:
-    """A whole bundle for this GPU, from the cache."""
-    settings = (nvrtc.version(), cache.tool_versions("apache-tvm"))
-    return host.cached_build(
-        f"cuda-sm_{architecture}",
-        settings,
-        [Path(__file__)],
-        lambda folder: build(entries(dtypes=FLOAT_TYPES), [architecture], folder),
-    )
+def for_one_kernel(entry: Entry, architecture: int) -> Path:
+    """A bundle with just this entry, from the cache."""
+
+    def announce_and_build(folder: Path) -> None:
+        cached.announce([entry], f"sm_{architecture}")
+        build([entry], [architecture], folder)
+
+    label = f"{entry.kernel_name}-cuda-sm_{architecture}"
+    return cached.folder(label, nvrtc.version(), [Path(__file__)], announce_and_build)
 
 
 def image_for(bundle: manifest.Bundle, architecture: int) -> bytes:
@@ -91,40 +91,46 @@ def image_for(bundle: manifest.Bundle, architecture: int) -> bytes:
     return (bundle.folder / f"onnx_act_sm_{max(usable)}.{kind}").read_bytes()
 
 
+def _plan(entry: Entry) -> tuple[list[geometry.Launch], geometry.Size]:
+    return geometry.symbolic_plan(entry.signature, DTYPES[entry.dtype].size)
+
+
 def _geometry(entry: Entry) -> dict[str, Any]:
     """Sizes and grids are C expressions over the launcher's sizes."""
-    launches, partials = geometry.symbolic_plan(entry.inputs, DTYPES[entry.dtype].size)
+    launches, partials = _plan(entry)
     described = [
         {
-            "symbol": geometry.symbol(entry.name, launch.layout),
-            "arguments": [*geometry.pointers(launch.layout, entry.inputs), *launch.sizes, *entry.params],
-            "sizes": launch.sizes,
-            "blocks": launch.blocks,
+            "symbol": geometry.symbol(entry.kernel_name, launch.layout),
+            "arguments": [*geometry.pointers(launch.layout, entry.signature), *launch.sizes, *entry.params],
+            "sizes": {name: str(size) for name, size in launch.sizes.items()},
+            "blocks": str(launch.blocks),
             "threads": launch.threads,
         }
         for launch in launches
     ]
-    return {"launches": described, "partial_sums": partials}
+    return {"launches": described, "partial_sums": str(partials) if partials else 0}
 
 
 def _launcher(entry: Entry) -> str:
-    plan, name = _geometry(entry), f"onnx_act_cuda_{entry.name}"
-    declared = [str(argument).replace("size_t", "int64_t") for argument in signatures.arguments(entry)]
-    declared = ["CUmodule module", *declared, *["void *partials"] * entry.reduces, "CUstream stream"]
-    lines = [signatures.comment(entry, entry.bound()), f"static inline CUresult {name}({', '.join(declared)}) {{"]
+    (launches, partials), name = _plan(entry), f"onnx_act_cuda_{entry.name}"
+    declared = ["CUmodule module", *map(str, signatures.arguments(entry, size_type="int64_t"))]
+    if partials:
+        declared.append(f"void *{c_name(geometry.PARTIALS)}")
+    lines = [signatures.comment(entry), f"static inline CUresult {name}({', '.join(declared)}, CUstream stream) {{"]
     lines.append("    CUresult status = CUDA_SUCCESS;")
-    for launch in plan["launches"]:
-        places = {"out": entry.outputs[0]} | {size: f"sizes[{at}]" for at, size in enumerate(launch["sizes"])}
-        grid = f"{launch['blocks']}, {launch['threads']}"
+    for launch in launches:
+        arguments = list(map(c_name, geometry.pointers(launch.layout, entry.signature)))
+        arguments += [*(f"sizes[{at}]" for at in range(len(launch.sizes))), *map(c_name, entry.params)]
+        symbol, grid = geometry.symbol(entry.kernel_name, launch.layout), f"{launch.blocks}, {launch.threads}"
         lines += [
             "    if (!status) {",
-            f"        int64_t sizes[] = {{{', '.join(launch['sizes'].values())}}};",
-            f"        void *arguments[] = {{{', '.join('&' + places.get(a, a) for a in launch['arguments'])}}};",
-            f'        status = onnx_act_launch(module, "{launch["symbol"]}", {grid}, stream, arguments);',
+            f"        int64_t sizes[] = {{{', '.join(map(str, launch.sizes.values()))}}};",
+            f"        void *arguments[] = {{{', '.join(f'&{argument}' for argument in arguments)}}};",
+            f'        status = onnx_act_launch(module, "{symbol}", {grid}, stream, arguments);',
             "    }",
         ]
     lines += ["    return status;", "}", ""]
-    if entry.reduces:
+    if partials:
         lines.append(f"static inline size_t {name}_workspace(int64_t outer, int64_t channels, int64_t inner) {{")
-        lines += [f"    return sizeof(double) * (size_t){plan['partial_sums']};", "}", ""]
+        lines += [f"    return sizeof(double) * (size_t){partials};", "}", ""]
     return "\n".join(lines)

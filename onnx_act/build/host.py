@@ -1,74 +1,51 @@
-"""This machine's kernels: built on first use, then loaded from the cache."""
+"""This machine's kernels, as functions that Python can call."""
 
-import sys
-from collections.abc import Callable, Iterable
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
-from ..definitions.catalogue import Entry, entries
+from onnx_act_kernels import cache as store
+from onnx_act_kernels import targets
+from onnx_act_kernels.host import Launcher, Runtime, load_kernel
+from onnx_act_kernels.targets import Target
 
-HERE = Path(__file__).parents[1]
-DEFINITIONS = [HERE / "definitions" / name for name in ("catalogue.py", "graphs.py", "formulas.py")]
-
-
-def get_library_path() -> str:
-    """The ONNX Runtime custom-op library for this machine, for `SessionOptions.register_custom_ops_library`."""
-    return str(library_path("onnx_act_ort"))
+from ..definitions.activation import Entry
+from . import cached
 
 
 @cache
-def kernel(entry: Entry) -> Callable[..., bool]:
-    return _host_library()(entry.name)
+def launcher(entry: Entry, target: Target | None = None) -> Launcher:
+    """`target` is another that this machine can run."""
+    (compiled,) = cached.kernels([entry], target or targets.host()).values()
+    library = shared_library(entry.kernel_name, compiled.folder.name, [], lambda work: compiled.objects)
+    return _runtime().launcher(load_kernel(library, compiled.description))
 
 
-def cached_build(label: str, settings: object, sources: Iterable[Path], build: Callable[[Path], None]) -> Path:
-    """The cache's folder for this build of the definitions, built first if need be."""
-    from onnx_act_kernels import cache
-
-    def announce_and_build(folder: Path) -> None:
-        print(f"onnx-act: compiling the kernels for {label}; this happens once", file=sys.stderr, flush=True)
-        build(folder)
-
-    return cache.folder(f"{label}-{cache.key(settings, [*DEFINITIONS, *sources])}", announce_and_build)
+def prepare(entries: Sequence[Entry], target: Target | None = None) -> None:
+    """Compile many kernels at once, which is far quicker than each at its first call."""
+    cached.kernels(entries, target or targets.host())
 
 
-@cache
-def _host_library() -> Callable[[str], Callable[..., bool]]:
-    from onnx_act_kernels.host import HostLibrary
-
-    return HostLibrary(library_path("onnx_act_python")).kernel
-
-
-@cache
-def _folder() -> Path:
-    from onnx_act_kernels import cache, targets
-
+def shared_library(
+    stem: str, settings: object, sources: Sequence[Path], inputs: Callable[[Path], Sequence[str | Path]]
+) -> Path:
+    """A library for this machine, from the cache. If it must be linked, `inputs` is called with a scratch folder."""
     target = targets.host()
-    settings = (target, cache.tool_versions("apache-tvm", "ziglang"))
-    return cached_build(
-        target.name, settings, [Path(__file__), HERE / "build/operators.py", *sorted(HERE.glob("build/glue/*"))], _build
-    )
+    name = target.shared_name(stem)
+
+    def link(folder: Path) -> None:
+        from onnx_act_kernels import toolchain
+
+        with tempfile.TemporaryDirectory() as scratch:
+            toolchain.link_shared(target, Path(scratch, name), inputs(Path(scratch)), Path(scratch))
+            shutil.copy(Path(scratch, name), folder)
+
+    return cached.folder(f"lib{stem}", (target, settings), sources, link) / name
 
 
-def library_path(stem: str) -> Path:
-    from onnx_act_kernels import targets
-
-    return _folder() / targets.host().shared_name(stem)
-
-
-def _build(folder: Path) -> None:
-    import tempfile
-
-    from onnx_act_kernels import targets, toolchain
-
-    from ..definitions import formulas
-    from . import operators
-
-    target = targets.host()
-    with tempfile.TemporaryDirectory() as name:
-        work = Path(name)
-        objects = toolchain.compile_kernels([formulas.kernel(entry) for entry in entries()], target, work)
-        inputs: list[str | Path] = [toolchain.GLUE / "python.c", *objects]
-        toolchain.link_shared(target, folder / target.shared_name("onnx_act_python"), inputs, work)
-        operators.link(entries(), target, objects, work, folder)
-        operators.link_tap(target, work, folder)
+@cache
+def _runtime() -> Runtime:
+    glue = Path(store.__file__).parent / "glue" / "python.c"
+    return Runtime(shared_library("onnx_act_python", None, [], lambda work: [glue]))

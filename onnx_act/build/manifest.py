@@ -1,5 +1,6 @@
 """A bundle's manifest: writing it with the bundle, and reading it back with every file checked."""
 
+import math
 import os
 import shutil
 from dataclasses import dataclass
@@ -9,11 +10,11 @@ from typing import Any
 from onnx_act_kernels import files
 from onnx_act_kernels.errors import InputError
 
-from ..definitions.catalogue import Entry, entries
+from ..definitions.activation import Activation, Entry
+from ..definitions.catalogue import ACTIVATIONS, entries
 from ..documents import read_versioned_json, to_json
-from ..validation.accuracy import Standard
 
-NAME, FORMAT, VERSION = "manifest.json", "onnx-act bundle manifest", 1
+NAME, FORMAT, VERSION = "manifest.json", "onnx-act bundle manifest", 2
 
 
 @dataclass(frozen=True)
@@ -27,25 +28,44 @@ class Bundle:
         return "architectures" in self.target
 
 
-def describe(entry: Entry, standard: Standard) -> dict[str, Any]:
-    unusual = dict.fromkeys(entry.activation.defaults, float("inf"))
-    bounds = {"default_parameters": standard.bound(entry), "other_parameters": standard.bound(entry, unusual)}
-    names = {"activation": entry.activation.name, "direction": entry.direction, "dtype": entry.dtype}
-    return {"name": entry.name, **names, "max_ulp": bounds}
+def write(folder: Path, target: dict[str, Any], kernels: dict[Entry, dict[str, Any]], tools: dict[str, str]) -> None:
+    """Describe every file that is in the folder now. Each kernel comes with any further fields that it has."""
+    from ..definitions import user_defined
 
-
-def write(folder: Path, target: dict[str, Any], kernels: list[dict[str, Any]], tools: dict[str, str]) -> None:
-    """Describe every file that is in the folder now."""
+    own = [entry.activation for entry in kernels if entry.activation.user_graph]
     hashes = {path.name: files.sha256(path) for path in sorted(folder.iterdir())}
     document = {
         "format": FORMAT,
         "version": VERSION,
         "target": target,
         "tools": tools,
-        "kernels": kernels,
+        "kernels": [_describe(entry) | fields for entry, fields in kernels.items()],
+        "definitions": {activation.name: user_defined.to_text(activation) for activation in own},
         "sha256": hashes,
     }
     (folder / NAME).write_text(to_json(document), encoding="utf-8")
+
+
+def _describe(entry: Entry) -> dict[str, Any]:
+    names = {"activation": entry.activation.name, "direction": entry.direction, "dtype": entry.dtype}
+    usual, other = entry.bound(), entry.bound(dict.fromkeys(entry.activation.defaults, math.inf))
+    if usual is None or other is None:
+        return {"name": entry.name, **names, "max_ulp": None, "conditioned": None}
+    return {
+        "name": entry.name,
+        **names,
+        "max_ulp": {"default_parameters": usual.of(entry.dtype), "other_parameters": other.of(entry.dtype)},
+        "conditioned": {"default_parameters": usual.conditioned, "other_parameters": other.conditioned},
+    }
+
+
+def _activations(definitions: dict[str, str]) -> list[Activation]:
+    """The catalogue's and then the bundle's own, which may have the same names."""
+    if not definitions:
+        return list(ACTIVATIONS.values())
+    from ..definitions import user_defined
+
+    return [*ACTIVATIONS.values(), *filter(None, map(user_defined.from_text, definitions.values()))]
 
 
 def read(path: str | os.PathLike) -> Bundle:
@@ -59,7 +79,7 @@ def read(path: str | os.PathLike) -> Bundle:
                 raise InputError(f"the bundle {folder} is damaged: {name} is missing")
             if files.sha256(file) != digest:
                 raise InputError(f"the bundle {folder} is damaged: {name} does not match its hash")
-        known = {entry.name: entry for entry in entries()}
+        known = {entry.name: entry for entry in entries(_activations(document.get("definitions", {})))}
         return Bundle(folder, dict(document["target"]), [known[kernel["name"]] for kernel in document["kernels"]])
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"the bundle {folder} is damaged: its manifest lacks or garbles {error}") from error

@@ -9,27 +9,27 @@ import click
 from onnx_act_kernels.errors import OnnxActError
 
 from ..documents import printable
-from . import benching, building, checking, looking, rewriting
+from . import bench, compile, export, inspect, optimize, plot, targets, validate
 from .output import example
 
 
 @click.group(
     commands=[
-        rewriting.export,
-        checking.validate,
-        rewriting.optimize,
-        building.compile_,
-        building.targets,
-        looking.inspect,
-        looking.plot,
-        benching.bench,
+        export.export,
+        validate.validate,
+        optimize.optimize,
+        compile.compile_,
+        targets.targets,
+        inspect.inspect,
+        plot.plot,
+        bench.bench,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog=example("optimize model.onnx -o faster.onnx"),
 )
 @click.version_option(package_name="onnx-act")
 def cli() -> None:
-    """Fast, validated ReLU, LeakyReLU, PReLU, ELU and SELU.
+    """Fast, validated activations: those of the ONNX standard, and your own.
 
     Exit status: 0 success, 1 the numbers disagree, 2 bad input or usage, 3 a needed tool or device is missing.
     """

@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ import click
 from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.errors import InputError
 
-from ..definitions.catalogue import ACTIVATIONS, DIRECTIONS
+from ..definitions.activation import DIRECTIONS
+from ..definitions.catalogue import ACTIVATIONS, find
 
 PATH = click.Path(path_type=Path, readable=False)
 
@@ -43,7 +45,26 @@ def choices(flag: str, name: str, allowed: Any) -> Callable[..., Any]:
     )
 
 
-activations = choices("--activation", "activations", ACTIVATIONS)
+def _activations(context: click.Context, parameter: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    words = [word for value in values for word in ([value] if os.path.isfile(value) else value.split(","))]
+    for word in words:
+        find(word)  # so that a wrong one is named before any work is done
+    return list(dict.fromkeys(words))
+
+
+def activation_files(names: Iterable[str]) -> list[Path]:
+    return [Path(name) for name in names if name not in ACTIVATIONS]
+
+
+activations = click.option(
+    "--activation",
+    "activations",
+    multiple=True,
+    callback=_activations,
+    metavar="LIST",
+    help=f"Only these: the paths of models that define your own, or any of {', '.join(ACTIVATIONS)}.",
+)
+model_output = click.option("-o", "--output", type=PATH, required=True, help="The model file to write.")
 dtypes = choices("--dtype", "dtypes", DTYPES)
 directions = choices("--direction", "directions", DIRECTIONS)
 json_file = click.option("--json", "json_file", type=PATH, help="Also write the results to this JSON file.")

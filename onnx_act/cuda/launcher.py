@@ -4,20 +4,24 @@ import ctypes
 import os
 import struct
 import threading
+from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx_act_kernels.cuda import geometry
 from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.errors import InputError, InputTypeError
 
-from ..arrays.strides import Array, Library
-from ..definitions.catalogue import Entry
+from ..definitions.activation import Entry
 from . import driver
 
-ARRAYS = ("x", "dy", "slope", "out", "dslope", "partials")
 _chosen_bundle: Path | None = None
+
+
+class Queue(NamedTuple):
+    device: int
+    stream: int
 
 
 def use_bundle(folder: str | os.PathLike | None) -> None:
@@ -30,7 +34,7 @@ def use_bundle(folder: str | os.PathLike | None) -> None:
 
 def argument_codes(entry: Entry, launch: geometry.Launch) -> str:
     """One `struct` code per argument of the kernel."""
-    pointers, real = geometry.pointers(launch.layout, entry.inputs), "d" if entry.computing == "float64" else "f"
+    pointers, real = geometry.pointers(launch.layout, entry.signature), "d" if entry.computing == "float64" else "f"
     return "P" * len(pointers) + "q" * len(launch.sizes) + real * len(entry.params)
 
 
@@ -43,8 +47,9 @@ class _Call:
 
     def __init__(self, entry: Entry, launch: geometry.Launch, device: driver.Device) -> None:
         self.device, self.launch, self.sizes = device, launch, tuple(launch.sizes.values())
-        self.function = device.function(_module(device, entry), geometry.symbol(entry.name, launch.layout))
-        self.arrays = [ARRAYS.index(name) for name in geometry.pointers(launch.layout, entry.inputs)]
+        self.function = device.function(_module(device, entry), geometry.symbol(entry.kernel_name, launch.layout))
+        names = (*entry.inputs, *entry.outputs, geometry.PARTIALS)
+        self.arrays = [names.index(name) for name in geometry.pointers(launch.layout, entry.signature)]
         codes = argument_codes(entry, launch)
         self.packer, self.lock = struct.Struct(codes), threading.Lock()
         self.buffer = ctypes.create_string_buffer(self.packer.size)
@@ -61,37 +66,41 @@ class _Call:
 
 
 def launch(
-    library: Library, entry: Entry, out: Array, addresses: list, sizes: tuple, params: tuple, ordinal: int, stream: int
+    entry: Entry, addresses: list[int], sizes: tuple, params: tuple, queue: Queue, allocate: Callable[[int], tuple]
 ) -> None:
-    """`addresses` are those of x, dy, slope, out and dslope. Returns without waiting for the GPU."""
-    calls, partial_sums = _prepare(entry, sizes, ordinal)
-    if entry.reduces:
-        partials = library.empty((partial_sums,), "float64", out)  # its allocator keeps it for this stream's work
-        addresses = [*addresses, library.address(partials)]
+    """`addresses` are those of the inputs and outputs. Returns without waiting for the GPU.
+
+    `allocate` gives an array of that many float64 values and its address. Its allocator keeps it for the stream's work.
+    """
+    calls, partial_sums = _prepare(entry, sizes, queue.device)
+    if entry.signature.summed_outputs:
+        _kept_until_queued, address = allocate(partial_sums)
+        addresses = [*addresses, address]
     for call in calls:
-        call(addresses, params, stream)
+        call(addresses, params, queue.stream)
 
 
 @lru_cache(maxsize=4096)
 def _prepare(entry: Entry, sizes: tuple[int, int, int], ordinal: int) -> tuple[list[_Call], int]:
     if entry.quantized:
         raise InputTypeError(f"there are no {entry.dtype} kernels for CUDA")
-    launches, partial_sums = geometry.plan(entry.inputs, DTYPES[entry.dtype].size, *sizes)
+    launches, partial_sums = geometry.plan(entry.signature, DTYPES[entry.dtype].size, *sizes)
     return [_Call(entry, launch, driver.device(ordinal)) for launch in launches if launch.blocks], partial_sums
 
 
 def _module(device: driver.Device, entry: Entry) -> Any:
-    module, held = _load(device)
+    from ..build import cuda_bundle
+
+    chosen = _chosen_bundle or os.environ.get("ONNX_ACT_CUDA_BUNDLE")
+    module, held = _load(device, chosen or cuda_bundle.for_one_kernel(entry, device.architecture))
     if entry not in held:
         raise InputError(f"the CUDA bundle was compiled without {entry.name}")
     return module
 
 
 @cache
-def _load(device: driver.Device) -> tuple[Any, list[Entry]]:
+def _load(device: driver.Device, folder: str | Path) -> tuple[Any, list[Entry]]:
     from ..build import cuda_bundle, manifest
 
-    bundle = manifest.read(
-        _chosen_bundle or os.environ.get("ONNX_ACT_CUDA_BUNDLE") or cuda_bundle.cached(device.architecture)
-    )
+    bundle = manifest.read(folder)
     return device.load(cuda_bundle.image_for(bundle, device.architecture)), bundle.entries

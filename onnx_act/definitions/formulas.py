@@ -1,56 +1,71 @@
-"""Reads the ONNX functions in `graphs` into the plain formulas that the kernel package compiles."""
+"""From an entry to its formula, and to the kernel that is compiled from that."""
 
-import itertools
-from collections.abc import Iterator
+from collections.abc import Container
 from functools import cache
 
-import onnx
-
 from onnx_act_kernels.dtypes import DTYPES
-from onnx_act_kernels.formula import Formula, Kernel, Step
+from onnx_act_kernels.expression import Builder, Expression
+from onnx_act_kernels.formula import Formula, Signature
+from onnx_act_kernels.kernel import Kernel
+from onnx_act_kernels.primitives import PRIMITIVES
 
-from . import graphs
-from .catalogue import DOMAIN, Entry
+from . import gradients, reading
+from .activation import Activation, Entry
+from .catalogue import ACTIVATIONS
 
-KERNEL_PRIMITIVES = ("Expm1", "SumToShape")
-
-
-@cache
-def function(name: str) -> onnx.FunctionProto:
-    return getattr(graphs, name).to_function_proto()
-
-
-def inline(name: str, inputs: list[str], outputs: list[str], keep: tuple[str, ...] = ()) -> Iterator[onnx.NodeProto]:
-    """The nodes of a function on the given values, with calls expanded unless they are to be kept."""
-    body = function(name)
-    renamed = dict(zip(itertools.chain(body.input, body.output), [*inputs, *outputs], strict=True))
-    for node in body.node:
-        arguments, results = (
-            [renamed.get(n, f"{outputs[0]}.{name}.{n}") for n in side] for side in (node.input, node.output)
-        )
-        if node.domain == DOMAIN and node.op_type not in keep:
-            yield from inline(node.op_type, arguments, results, keep)
-        else:
-            yield onnx.NodeProto(op_type=node.op_type, input=arguments, output=results, attribute=node.attribute)
-
-
-def formula(entry: Entry) -> Formula:
-    params = tuple(entry.activation.defaults)
-    steps, constants, summand = [], {}, None
-    for node in inline(entry.graph, [*entry.inputs, *params], list(entry.outputs), KERNEL_PRIMITIVES):
-        if node.op_type == "Constant":
-            constants[node.output[0]] = float(onnx.numpy_helper.to_array(node.attribute[0].t))
-        elif node.op_type == "CastLike":
-            steps.append(Step("Constant", (), node.output[0], constants[node.input[0]]))
-        elif node.op_type == "SumToShape":
-            summand = node.input[0]
-        else:
-            steps.append(Step(node.op_type, tuple(node.input), node.output[0]))
-    return Formula(tuple(steps), entry.inputs, params, entry.outputs[0], summand)
+GRAPHS_OPSET = 18
 
 
 def kernel(entry: Entry) -> Kernel:
-    layouts: tuple[str, ...] = ("flat",)
-    if entry.activation.has_slope:
-        layouts = ("planar", "packed") + ("blocked",) * (entry.dtype == "float32" and not entry.backward)
-    return Kernel(entry.name, formula(entry), DTYPES[entry.dtype], layouts)
+    # A short polynomial's error would show where digits cancel: in a user's formula, or where a gradient is near zero.
+    bound = entry.bound()
+    may_cancel = bound is None or (entry.backward and bound.conditioned)
+    return Kernel(entry.kernel_name, formula(entry), DTYPES[entry.dtype], short_polynomials=not may_cancel)
+
+
+def formula(entry: Entry) -> Formula:
+    """In primitives alone."""
+    return _backward(entry.activation) if entry.backward else _forward(entry.activation)
+
+
+@cache
+def _forward(activation: Activation) -> Formula:
+    if activation.user_graph:
+        return in_primitives(activation.user_graph.formula)
+    return _read(activation.op_type, activation.signature)
+
+
+@cache
+def _backward(activation: Activation) -> Formula:
+    if activation.user_graph:
+        return in_primitives(gradients.derive(activation.user_graph.formula))
+    from . import graphs
+
+    if hasattr(graphs, name := f"{activation.op_type}Backward"):
+        return _read(name, activation.backward_signature)
+    return gradients.derive(_forward(activation))
+
+
+def in_primitives(source: Formula, kept: Container[str] = ()) -> Formula:
+    """With each call of a catalogue activation or its gradient replaced by that one's steps, unless it is kept."""
+    builder = Builder(source.signature.inputs)
+
+    def apply(op: str, *arguments: Expression) -> Expression:
+        if op in PRIMITIVES or op in kept:
+            return builder.apply(op, *arguments)
+        called = (
+            _forward(ACTIVATIONS[op]) if op in ACTIVATIONS else _backward(ACTIVATIONS[op.removesuffix("_backward")])
+        )
+        return builder.replay(called, arguments)[called.results[0]]
+
+    return builder.rewritten(source, apply)
+
+
+def _read(name: str, signature: Signature) -> Formula:
+    from . import graphs
+
+    graph, builder = getattr(graphs, name), Builder(signature.inputs)
+    called = [function.to_function_proto() for function in graph.function_ir.get_called_functions().values()]
+    reader = reading.Reader(builder, reading.by_name(called), GRAPHS_OPSET)
+    results = reader.call(graph.to_function_proto(), list(builder.inputs.values()), given={})
+    return builder.finish(signature, [reader.expression(result) for result in results])

@@ -9,40 +9,62 @@ from matplotlib.figure import Figure
 
 from onnx_act_kernels import files
 
-from .. import reference
-from ..arrays import functions
-from ..definitions.catalogue import ACTIVATIONS, find
-from ..validation.accuracy import ulp_error
+from ..arrays import dispatch
+from ..build import host
+from ..definitions.activation import Entry
+from ..definitions.catalogue import ACTIVATIONS, entries, find
+from ..reference.widening import widened
+from ..validation import exact
+from ..validation.ulp import ulp_error
 
 Range = tuple[float, float] | None
 Settings = dict[str, dict[str, float]]
-PLOTTED_SLOPE = 0.25
+PLOTTED = {"slope": 0.25}
 """Not the initial 0.1, which would hide PReLU behind LeakyReLU."""
-SYMBOLS = {"alpha": "α", "gamma": "γ"}
+CLASSIC = {
+    "relu": {},
+    "leaky_relu": {"alpha": 0.1},
+    "prelu": {},
+    "elu": {"alpha": 0.2},
+    "selu": {"alpha": 1.0, "gamma": 0.5},
+}
+ERRORS_BY_DEFAULT = ("elu", "selu")
+PANELS_PER_ROW = 4
+JUMP = 0.05
+"""A larger change of the gradient from one point to the next, as a share of its greatest size, is drawn as a gap."""
+SYMBOLS = {"alpha": "α", "beta": "β", "gamma": "γ", "lambd": "λ"}
 DASHES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))
 
 
-def classic(params: Settings, x_range: Range, y_range: Range, **others: Any) -> dict[str, Any]:
+def classic(activations: Sequence[str], params: Settings, x_range: Range, y_range: Range) -> dict[str, Any]:
     """The well-known comparison, under whatever has been chosen explicitly."""
-    usual = {"leaky_relu": {"alpha": 0.1}, "elu": {"alpha": 0.2}, "selu": {"alpha": 1.0, "gamma": 0.5}}
-    merged = {name: usual.get(name, {}) | params.get(name, {}) for name in usual | params}
-    return {"params": merged, "x_range": x_range or (-10, 10), "y_range": y_range or (-1, 1.6), **others}
+    merged = {name: CLASSIC.get(name, {}) | params.get(name, {}) for name in CLASSIC | params}
+    ranges = {"x_range": x_range or (-10, 10), "y_range": y_range or (-1, 1.6)}
+    return {"activations": activations or list(CLASSIC), "params": merged, **ranges}
 
 
 def curves(activations: Sequence[str], params: Settings, x_range: Range = None, y_range: Range = None) -> Figure:
-    low, high = x_range or (-4, 3)
-    figure, x = Figure((10, 4), layout="constrained"), np.linspace(low, high, 2001)
-    values, gradients = figure.subplots(1, 2)
-    for at, name in enumerate(activations or ACTIVATIONS):
-        chosen, style = _chosen(name, params), {"linestyle": DASHES[at % len(DASHES)], "linewidth": 2}
-        values.plot(x, functions.forward(name, x, **chosen), label=_label(name, chosen), **style)
-        dx = functions.backward(name, np.ones_like(x), x, **chosen)
-        dx = dx[0] if isinstance(dx, tuple) else dx
-        dx[np.flatnonzero(np.diff(x > 0))] = np.nan  # a gap where the gradient jumps
-        gradients.plot(x, dx, **style)
+    """A few share one pair of axes. More get a panel each, with the gradient dashed."""
+    names, (low, high) = activations or list(ACTIVATIONS), x_range or (-4, 3)
+    host.prepare(entries(names, dtypes=["float64"]))
+    x = np.linspace(low, high, 2001)
+    if len(names) > len(DASHES):
+        figure, panels = _panels(len(names), width=3.2, height=2.3)
+        for name, axes in zip(names, panels, strict=True):
+            y, dx = _values_and_gradient(name, x, _chosen(name, params))
+            axes.plot(x, y, linewidth=2, label="activation")
+            axes.plot(x, dx, linestyle="--", label="gradient")
+            axes.set(xlim=(low, high), ylim=y_range)
+            axes.set_title(_label(name, _chosen(name, params)), fontsize=10)
+        panels[0].legend(loc="upper left")
+        return figure
+    figure, (values, gradients) = _panels(2, width=5, height=4)
+    for name, dashes in zip(names, DASHES, strict=False):
+        y, dx = _values_and_gradient(name, x, _chosen(name, params))
+        values.plot(x, y, label=_label(name, _chosen(name, params)), linestyle=dashes, linewidth=2)
+        gradients.plot(x, dx, linestyle=dashes, linewidth=2)
     for axes, title in ((values, "activation"), (gradients, "gradient")):
-        axes.set(title=title, xlabel="x", xlim=(x[0], x[-1]))
-        axes.grid(alpha=0.3)
+        axes.set(title=title, xlabel="x", xlim=(low, high))
     values.set_ylim(y_range)
     values.legend(loc="upper left")
     return figure
@@ -50,27 +72,30 @@ def curves(activations: Sequence[str], params: Settings, x_range: Range = None, 
 
 def errors(activations: Sequence[str], params: Settings, x_range: Range = None, y_range: Range = None) -> Figure:
     """float32 forward: the worst error in each short stretch of x. By default, negative x on a logarithmic axis."""
-    from ..models.exporting import export
+    from ..benchmarks.stock_models import float_model
     from ..ort import runtime
 
-    names = activations or [name for name, activation in ACTIVATIONS.items() if activation.exponential]
-    figure, stretches = Figure((5 * len(names), 3.6), layout="constrained"), 400
+    names, stretches = activations or ERRORS_BY_DEFAULT, 400
+    figure, panels = _panels(len(names), width=5, height=3.6, share_y=True)
     spaced = np.linspace(*x_range, stretches * 500) if x_range else -np.geomspace(30, 1e-10, stretches * 500)
     x = spaced.astype(np.float32)
-    for name, axes in zip(names, figure.subplots(1, len(names), squeeze=False, sharey=True)[0], strict=True):
-        chosen = _chosen(name, params)
-        exact = getattr(reference, name)(x, **chosen, exact=True)
-        stock = runtime.run(runtime.session(export(name, **chosen).SerializeToString()), {"x": x})[0]
-        for label, y in (("stock ONNX Runtime", stock), ("onnx-act", functions.forward(name, x, **chosen))):
-            axes.plot(x[::500], ulp_error(y, exact).reshape(stretches, -1).max(1), label=label)
+    for name, axes in zip(names, panels, strict=True):
+        entry, chosen = Entry(find(name), "forward", "float32"), _chosen(name, params)
+        tensors = _tensors(entry, x, chosen)
+        scalars = {key: chosen[key] for key in entry.params}
+        with np.errstate(all="ignore"):
+            (expected,) = exact.per_element(entry, {key: widened(v, x.dtype) for key, v in (tensors | scalars).items()})
+        session = runtime.session(float_model(entry, tensors, scalars).SerializeToString())
+        (stock,) = runtime.run(session, {key: tensors[key] for key in entry.signature.elements})
+        for label, y in (("stock ONNX Runtime", stock), ("onnx-act", dispatch.call(entry, tensors | scalars)[0])):
+            axes.plot(x[::500], ulp_error(y, expected).reshape(stretches, -1).max(1), label=label)
         axes.set_yscale("symlog", linthresh=1)
         if not x_range:
             axes.set_xscale("symlog", linthresh=1e-10)
             axes.set(xticks=-(10.0 ** np.arange(-9, 2, 2)), xlim=(x[0], x[-1]))
         axes.set(title=_label(name, chosen), xlabel="x")
-        axes.grid(alpha=0.3)
-    figure.axes[0].set(ylabel="float32 error in ULP", ylim=y_range or (0, None))
-    figure.axes[0].legend()
+    panels[0].set(ylabel="float32 error in ULP", ylim=y_range or (0, None))
+    panels[0].legend()
     return figure
 
 
@@ -79,10 +104,37 @@ def save(figure: Figure, path: Path) -> None:
         figure.savefig(scratch, dpi=110, format=path.suffix[1:].lower())
 
 
-def _chosen(name: str, params: Settings) -> dict[str, Any]:
+def _panels(count: int, width: float, height: float, share_y: bool = False) -> tuple[Figure, list[Any]]:
+    columns, rows = min(count, PANELS_PER_ROW), -(-count // PANELS_PER_ROW)
+    figure = Figure((width * columns, height * rows), layout="constrained")
+    panels = list(figure.subplots(rows, columns, squeeze=False, sharey=share_y).flat)
+    for axes in panels[count:]:
+        axes.remove()
+    for axes in panels[:count]:
+        axes.grid(alpha=0.3)
+    return figure, panels[:count]
+
+
+def _chosen(name: str, params: Settings) -> dict[str, float]:
     activation = find(name)
-    return ({"slope": PLOTTED_SLOPE} if activation.has_slope else {}) | dict(activation.defaults) | params.get(name, {})
+    broadcasts = {key: PLOTTED.get(key, float(np.mean(value))) for key, value in activation.broadcasts.items()}
+    return broadcasts | dict(activation.defaults) | params.get(name, {})
+
+
+def _tensors(entry: Entry, x: np.ndarray, chosen: dict[str, float]) -> dict[str, Any]:
+    """dy and a gate's value are 1."""
+    elements = {name: x if name == "x" else np.ones_like(x) for name in entry.signature.elements}
+    return elements | {name: np.array([chosen[name]], x.dtype) for name in entry.signature.broadcasts}
+
+
+def _values_and_gradient(name: str, x: np.ndarray, chosen: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+    y, dx = (
+        dispatch.call(entry, chosen | _tensors(entry, x, chosen))[0] for entry in entries([name], dtypes=["float64"])
+    )
+    with np.errstate(invalid="ignore"):
+        dx[np.flatnonzero(np.abs(np.diff(dx)) > JUMP * np.nanmax(np.abs(dx)))] = np.nan
+    return y, dx
 
 
 def _label(name: str, chosen: dict[str, float]) -> str:
-    return ", ".join([name, *(f"{SYMBOLS.get(key, key)} = {value:.3g}" for key, value in chosen.items())])
+    return ", ".join([find(name).name, *(f"{SYMBOLS.get(key, key)} = {value:.3g}" for key, value in chosen.items())])

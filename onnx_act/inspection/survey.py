@@ -13,10 +13,11 @@ import numpy as np
 from ..arrays import numpy_arrays
 from ..benchmarks import models
 from ..benchmarks.timing import interleave
+from ..build import host
 from ..definitions import broadcasting
 from ..models.loading import Model, Source
 from ..models.scope import Scope
-from ..models.sites import Site
+from ..models.site import Site
 from ..ort import runtime
 from ..ort.session import InferenceSession
 from ..ort.taps import Taps
@@ -38,6 +39,7 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
     feeds = feeds_for(model, inputs, shapes, seed)
     root = Scope.of(model.copy())
     observers = [_Observer(site) for site in sites_of(root)]
+    host.prepare([observer.site.entry for observer in observers])
     # The profile goes by names, and escapes none. ONNX Runtime passes a name on to the nodes that it derives.
     owners = {id(node): number for number, observer in enumerate(observers) for node in observer.site.nodes}
     for at, node in enumerate(node for scope in root.walk() for node in scope.nodes):
@@ -105,9 +107,11 @@ class _Observer:
             out = np.empty_like(tensors["x"])
             self.seconds = interleave({"": lambda: call(self.site.entry, tensors, self.site.params, out)}, 0, 1)[""]
         x, y, axis = self._real(tensors["x"], "x"), self._real(outputs[0], "y"), 1
-        if (slope := tensors.get("slope")) is not None:
-            self.slope_range = [float(slope.min()), float(slope.max())]
-            axis = int(np.argmax(broadcasting.aligned_shape(slope.shape, x.shape))) if slope.size > 1 else axis
+        for name in self.site.entry.signature.broadcasts[:1]:
+            values = tensors[name]
+            self.slope_range = [float(values.min()), float(values.max())]
+            if values.size > 1:
+                axis = int(np.argmax(broadcasting.aligned_shape(name, values.shape, x.shape)))
         highest = np.atleast_1d(x if x.ndim < 2 else x.max(tuple(at for at in range(x.ndim) if at != axis)))
         known = self.highest if self.highest is not None and self.highest.shape == highest.shape else highest
         self.highest = np.maximum(known, highest)
@@ -124,7 +128,7 @@ class _Observer:
         return (values.astype(np.float32) - params.get(f"{side}_zero_point", 0)) * params.get(f"{side}_scale", 1)
 
     def summary(self) -> dict[str, Any]:
-        saturates = self.site.entry.activation.exponential
+        saturates = self.site.entry.activation.exponential is not None
         return {
             "node": self.label,
             "kernel": self.site.entry.name,

@@ -1,4 +1,4 @@
-"""The nodes that compute a catalogue entry, in each form that a model can hold it."""
+"""The nodes that compute an entry, in each form that a model can hold it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,7 +6,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from ..definitions.catalogue import DOMAIN, Entry
+from onnx_act_kernels import primitives
+from onnx_act_kernels.formula import CONSTANT, Formula
+
+from ..definitions.activation import DOMAIN, Activation, Entry
+from ..definitions.catalogue import ACTIVATIONS, ROWS
 from ..definitions.element_types import element_code
 
 Nodes = list[onnx.NodeProto]
@@ -31,65 +35,153 @@ def attribute_value(name: str, attribute: str) -> onnx.NodeProto:
     return node
 
 
-def standard_node(
-    entry: Entry, inputs: Sequence[str], output: str, params: Mapping[str, float] | None
-) -> onnx.NodeProto:
-    """ONNX's own operator, with every attribute spelled out. With no `params`, they are the enclosing function's."""
-    node = helper.make_node(entry.activation.op_type, inputs, [output], **_attributes(params or {}))
-    for name in entry.activation.defaults if params is None else ():
-        node.attribute.add(name=name, ref_attr_name=name, type=onnx.AttributeProto.FLOAT)
-    return node
+def has_operator(activation: Activation, opset: int) -> bool:
+    """Whether ONNX has its own at that opset."""
+    return activation.operator is not None and activation.operator.since <= opset
+
+
+def standard_nodes(
+    activation: Activation, inputs: Sequence[str], output: str, params: Mapping[str, float] | None, dtype: str
+) -> Nodes:
+    """ONNX's own operator last, with every parameter spelled out. With no `params`, they are the function's."""
+    operator = activation.operator
+    assert operator is not None
+    node = helper.make_node(operator.op_type, inputs, [output])
+    node.attribute.extend(helper.make_attribute(name, value) for name, value in operator.settings.items())
+    scalars: Nodes = []
+    for name in activation.defaults:
+        if operator.scalars_are_inputs:
+            scalars += _scalar(f"{output}.{name}", name, params, dtype)
+            node.input.append(f"{output}.{name}")
+        elif params is None:
+            node.attribute.add(name=name, ref_attr_name=name, type=onnx.AttributeProto.FLOAT)
+        else:
+            node.attribute.append(helper.make_attribute(name, float(params[name])))
+    return [*scalars, node]
 
 
 def custom_node(
     entry: Entry, inputs: Sequence[str], outputs: Sequence[str], params: Mapping[str, float]
 ) -> onnx.NodeProto:
-    """The slope, and its gradient, are in the computing type."""
-    return helper.make_node(entry.op_type, inputs, outputs, domain=DOMAIN, **_attributes(params))
+    """The broadcast inputs, and their gradients, are in the computing type."""
+    node = helper.make_node(entry.op_type, inputs, outputs, domain=DOMAIN)
+    node.attribute.extend(helper.make_attribute(name, float(value)) for name, value in sorted(params.items()))
+    return node
 
 
 def function(entry: Entry, name: str, body: Nodes, opset: int) -> onnx.FunctionProto:
+    """A user's definition goes into the doc string, so that its kernel can be built from the model alone."""
     opsets = [helper.make_opsetid("", opset)]
-    return helper.make_function(DOMAIN, name, entry.inputs, entry.outputs, body, opsets, attributes=entry.params)
+    made = helper.make_function(DOMAIN, name, entry.inputs, entry.outputs, body, opsets, attributes=entry.params)
+    if entry.activation.user_graph:
+        from ..definitions import user_defined
+
+        made.doc_string = user_defined.to_text(entry.activation)
+    return made
 
 
-def graph_nodes(
-    entry: Entry, params: Mapping[str, float] | None, slope: str = "slope", dslope: str = "dslope"
-) -> Nodes:
-    """The definition in primitives, between the entry's own names. With no `params`, they are attributes."""
+def graph_nodes(entry: Entry, params: Mapping[str, float] | None, operators_of: int | None = None) -> Nodes:
+    """The definition in primitives, between the entry's own names, in the types that its kernel takes.
+
+    With no `params`, they are the function's attributes. With an opset as `operators_of`, a user's graph keeps those
+    of its operators that the opset has.
+    """
+    signature, computing = entry.signature, entry.computing
+    formula, nodes = _exported_formula(entry, operators_of), []
+    is_narrow = entry.dtype != computing
+    names = [f"{name}.wide" if is_narrow and name in signature.elements else name for name in signature.inputs]
+    if is_narrow:
+        nodes += [cast(name, f"{name}.wide", computing) for name in signature.elements]
+    for name in signature.scalars:
+        nodes += _scalar(name, name, params, computing)
+    for position, step in enumerate(formula.steps[len(names) :], len(names)):
+        arguments = [names[at] for at in step.arguments]
+        names.append(f"{step.op}.{position}")
+        if step.op == CONSTANT:
+            with np.errstate(over="ignore"):
+                nodes.append(constant(names[-1], np.array(step.constant).astype(computing)))
+        elif activation := ACTIVATIONS.get(step.op):
+            given = [(params or {}).get(names[at], formula.steps[at].constant) for at in step.arguments[1:]]
+            own_params = dict(zip(activation.defaults, given, strict=True))
+            nodes += standard_nodes(activation, arguments[:1], names[-1], own_params, computing)
+        else:
+            nodes.append(helper.make_node(step.op, arguments, [names[-1]]))
+    for output, position in zip(signature.outputs, formula.results, strict=True):
+        value = names[position]
+        if formula.needed_for([position])[0] >= len(signature.elements):  # it lacks the shape of x
+            nodes += [
+                _node("Shape", "x", to=f"{output}.shape_of_x"),
+                _node("Expand", value, f"{output}.shape_of_x", to=f"{output}.full"),
+            ]
+            value = f"{output}.full"
+        if output in signature.summed_outputs:
+            nodes += _sum_to_shape(
+                value, signature.broadcasts[signature.summed_outputs.index(output)], output, computing
+            )
+        else:
+            nodes.append(cast(value, output, entry.dtype) if is_narrow else _node("Identity", value, to=output))
+    return _without_last_identity(nodes)
+
+
+def _exported_formula(entry: Entry, opset: int | None) -> Formula:
     from ..definitions import formulas
 
-    computing, narrow = entry.computing, entry.dtype != entry.computing
-    nodes: Nodes = []
-    for name in entry.activation.defaults:
-        if params is None:
-            nodes += [attribute_value(f"{name}.float", name), cast(f"{name}.float", name, computing)]
-        else:
-            nodes.append(constant(name, np.array(np.float32(params[name]), computing)))
-    wide = {name: f"{name}.wide" if narrow else name for name in (*entry.inputs, *entry.outputs)}
-    wide |= {"slope": slope, "dslope": dslope}
-    nodes += [cast(name, wide[name], computing) for name in entry.inputs if narrow and name != "slope"]
-    inputs = [*map(wide.__getitem__, entry.inputs), *entry.activation.defaults]
-    definition = list(formulas.inline(entry.graph, inputs, [wide[name] for name in entry.outputs]))
-    nodes += _with_fixed_types(definition, computing)
-    return nodes + [cast(wide[entry.outputs[0]], entry.outputs[0], entry.dtype)] * narrow
+    user_graph = entry.activation.user_graph
+    if user_graph is None or opset is None or entry.backward or entry.computing == "float64":
+        return primitives.portable(formulas.formula(entry), entry.computing)
+    formula = formulas.in_primitives(user_graph.formula, kept=[row.name for row in ROWS if has_operator(row, opset)])
+    return primitives.portable(formula, entry.computing, kept=("Sigmoid", "Tanh", "Erf"))
 
 
-def _with_fixed_types(nodes: Nodes, computing: str) -> Nodes:
-    """Resolve each CastLike, which older opsets lack, now that the type is known."""
-    literals = {node.output[0]: node.attribute[0].t for node in nodes if node.op_type == "Constant"}
-    recast = {node.input[0] for node in nodes if node.op_type == "CastLike"}
-    fixed = []
+def _node(op_type: str, *inputs: str, to: str) -> onnx.NodeProto:
+    return helper.make_node(op_type, inputs, [to])
+
+
+def _scalar(target: str, name: str, params: Mapping[str, float] | None, dtype: str) -> Nodes:
+    """A parameter as a value. Models hold parameters in float32, whatever the type of x."""
+    if params is None:
+        return [attribute_value(f"{target}.float", name), cast(f"{target}.float", target, dtype)]
+    with np.errstate(over="ignore"):
+        return [constant(target, np.array(np.float32(params[name])).astype(dtype))]
+
+
+def _sum_to_shape(terms: str, like: str, output: str, dtype: str) -> Nodes:
+    """In float64, over the axes along which `like` is broadcast. Neither rank need be known."""
+    steps = ("one", "shape", "rank", "full_shape", "full_rank", "missing", "padding", "aligned", "is_one", "found")
+    one, shape, rank, full_shape, full_rank, missing, padding, aligned, is_one, found = (
+        f"{output}.{step}" for step in steps
+    )
+    flat, axes, wide, total, shaped = (f"{output}.{step}" for step in ("flat", "axes", "terms", "total", "shaped"))
+    return [
+        constant(one, np.array([1], np.int64)),
+        constant(flat, np.array([-1], np.int64)),
+        _node("Shape", like, to=shape),
+        _node("Shape", shape, to=rank),
+        _node("Shape", terms, to=full_shape),
+        _node("Shape", full_shape, to=full_rank),
+        _node("Sub", full_rank, rank, to=missing),
+        _node("Expand", one, missing, to=padding),
+        helper.make_node("Concat", [padding, shape], [aligned], axis=0),
+        _node("Equal", aligned, one, to=is_one),
+        _node("NonZero", is_one, to=found),
+        _node("Reshape", found, flat, to=axes),
+        cast(terms, wide, "float64"),
+        helper.make_node("ReduceSum", [wide, axes], [total], noop_with_empty_axes=1),
+        _node("Reshape", total, shape, to=shaped),
+        cast(shaped, output, dtype),
+    ]
+
+
+def _without_last_identity(nodes: Nodes) -> Nodes:
+    if len(nodes) > 1 and nodes[-1].op_type == "Identity" and nodes[-2].output == nodes[-1].input:
+        identity = nodes.pop()
+        nodes[-1].output[0] = identity.output[0]
+    return nodes
+
+
+def renamed(nodes: Nodes, names: Mapping[str, str]) -> Nodes:
+    """In place."""
     for node in nodes:
-        if node.op_type == "CastLike" and node.input[0] in literals:
-            value = numpy_helper.to_array(literals[node.input[0]])
-            fixed.append(constant(node.output[0], value.astype(computing) if value.dtype.kind == "f" else value))
-        elif node.op_type == "CastLike":
-            fixed.append(cast(node.input[0], node.output[0], computing))
-        elif node.op_type != "Constant" or node.output[0] not in recast:
-            fixed.append(node)
-    return fixed
-
-
-def _attributes(params: Mapping[str, float]) -> dict:
-    return {name: float(value) for name, value in params.items()}
+        node.input[:] = [names.get(name, name) for name in node.input]
+        node.output[:] = [names.get(name, name) for name in node.output]
+    return nodes

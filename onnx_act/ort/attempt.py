@@ -15,14 +15,14 @@ import onnxruntime as ort
 
 from onnx_act_kernels.errors import InputError
 
-from ..build.host import get_library_path
-from ..definitions.catalogue import DOMAIN
+from ..definitions.activation import DOMAIN
 from ..models import names
 from ..models.loading import Model, open_model
 from ..models.scope import Scope
 from ..models.traversal import weight_bytes
 from . import compatibility, metadata, options, portability, runtime
 from .decisions import Decision
+from .library import for_model, get_library_path
 from .swapping import Swap
 
 SIDE_FILE = "session.optimized_model_external_initializers_file_name"
@@ -64,7 +64,7 @@ class Attempt:
             return True
         self.decisions = self._swap.decisions_to_leave()
         if portability.has_our_nodes(model):  # in a blocked graph that ONNX Runtime saved
-            self._load_model(model, get_library_path())
+            self._load_model(model, for_model(model))
             return True
         if stock_needs_edits:
             self._load_model(model, library=None)
@@ -122,11 +122,11 @@ class Attempt:
         return model.proto.SerializeToString(), entries
 
     def _load_swapped(self, swap: Swap) -> None:
-        model, library = swap.model, get_library_path()
+        model, library = swap.model, for_model(swap.model)
         if self._given and (overridden := options.overridden_initializers(self._given, model.proto)):
             model.overridden = overridden
             self._swap = swap = Swap(model)
-            if swap.adds_casts_to_slopes:  # folding such a Cast would fix the file's slope in place of the options'
+            if swap.adds_casts_to_broadcasts:  # folding such a Cast would fix the file's slope in place of the options'
                 self._disabled_optimizers.add("ConstantFolding")
         had_our_nodes = portability.has_our_nodes(model)
         swap.prepare()
@@ -148,7 +148,7 @@ class Attempt:
             moved = {runtime.EXTERNAL_DATA_FOLDER: folder}
             entries = moved if options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER) else {}
             # ONNX Runtime plans as if a PRelu kept x's shape, and only luck keeps it from reusing too small a buffer.
-            planning = {"enable_mem_reuse": False} if swap.has_doubtful_slope else {}
+            planning = {"enable_mem_reuse": False} if swap.has_doubtful_broadcast else {}
             with options.as_written(self._given, entries, library, **planning) as settings:
                 self._load(str(path), settings)
         self.decisions, self.shapes = decisions, stock_shapes or shapes

@@ -16,12 +16,13 @@ from onnx import helper, numpy_helper
 
 from ..models.forms import Nodes
 from ..models.scope import Node, Scope, attributes, is_standard
-from ..models.sites import Site
+from ..models.site import Site
 from . import rewrites, runtime
+from .padding import are_per_channel
 
 NCHWC = "com.microsoft.nchwc"
 PATTERN = 16
-"""Slopes per block that the kernel reads; a narrower block repeats its own."""
+"""A broadcast input's values per block that the kernel reads; a narrower block repeats its own."""
 
 
 class Blocked(NamedTuple):
@@ -58,6 +59,12 @@ def _is_convolution(node: Node) -> bool:
 def _views(padded: int) -> tuple[list[int], list[int]]:
     """The shapes that give the block an axis of its own, and take it back."""
     return [0, padded // block_size(), 0, 0, block_size()], [0, padded, 0, 0]
+
+
+def _in_blocks(values: np.ndarray, source: Blocked) -> np.ndarray:
+    padded = np.zeros(source.padded, np.float32)
+    padded[: source.channels] = values.ravel()
+    return np.tile(padded.reshape(-1, block_size()), PATTERN // block_size())
 
 
 def swap_in(scope: Scope, sites: list[Site]) -> None:
@@ -129,15 +136,13 @@ class _Pass:
         return [*nodes, helper.make_node("ReorderOutput", [name], [planar], domain=NCHWC, channels=channels)]
 
     def _activation(self, site: Site) -> Nodes | None:
-        source, slope = self.blocked.get(site.x), site.slope
-        if source is None or isinstance(slope, str) or site.dy:
+        source = self.blocked.get(site.x)
+        if source is None or not site.has_only_constant_operands:
             return None
-        if slope is not None and slope.size > 1:
-            if slope.shape not in ((source.channels, 1, 1), (1, source.channels, 1, 1)) or PATTERN % block_size():
+        if any(value.size > 1 for value in site.constants.values()):
+            if not are_per_channel(site.constants.values(), source.channels) or PATTERN % block_size():
                 return None
-            blocks = np.zeros(source.padded, np.float32)
-            blocks[: source.channels] = slope.ravel()
-            site.slope = np.tile(blocks.reshape(-1, block_size()), PATTERN // block_size())
+            site.operands = {role: _in_blocks(value, source) for role, value in site.constants.items()}
         site.x = source.name
         nodes = rewrites.as_custom(site)
         layout = {"block": block_size(), "channels": source.channels}

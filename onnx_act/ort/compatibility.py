@@ -9,7 +9,8 @@ from onnx import helper
 
 from onnx_act_kernels.errors import InputError
 
-from ..definitions.catalogue import ACTIVATIONS, DOMAIN, DOMAIN_VERSION
+from ..definitions import operators
+from ..definitions.activation import DOMAIN, DOMAIN_VERSION
 from ..models.loading import Model
 from ..models.scope import Scope, is_standard, opset_of
 from ..models.traversal import all_nodes
@@ -133,8 +134,7 @@ def upgrade(model: Model) -> None:
 
 def _keep_old_defaults(proto: onnx.ModelProto) -> None:
     """Selu's changed at opset 6, and ONNX's converter does not write the old ones out."""
-    operators = [activation.op_type for activation in ACTIVATIONS.values()]
-    for node in (node for node in all_nodes(proto) if is_standard(node, *operators)):
+    for node in (node for node in all_nodes(proto) if is_standard(node, *operators.OP_TYPES)):
         given = {attribute.name for attribute in node.attribute}
         for name, attribute in onnx.defs.get_schema(node.op_type, opset_of(proto)).attributes.items():
             if name not in given and attribute.default_value.HasField("f"):

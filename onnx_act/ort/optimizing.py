@@ -9,12 +9,12 @@ from onnx import helper
 from onnx_act_kernels.errors import InputError
 
 from ..definitions import broadcasting
-from ..models import forms, sites
+from ..models import forms
 from ..models.forms import Nodes
 from ..models.loading import Model, Source, open_model
 from ..models.scope import Scope, is_standard
-from ..models.sites import Site
-from . import compatibility, declared_shapes, portability, rewrites, runtime
+from ..models.site import Site
+from . import compatibility, declared_shapes, portability, rewrites, runtime, stock
 from .decisions import Decision
 
 FORMS = ("standard", "custom")
@@ -44,17 +44,20 @@ def rewrite(model: Model, form: str) -> list[Decision]:
     compatibility.inline_functions(model)
     root, decisions = portability.upgraded_if_needed(Scope.of(model)), []
     quantized = form == "custom" and root.opset >= forms.GRAPH_OPSET
-    if quantized and any(site.entry.dtype == "int8" and not site.is_custom for site in sites.find(root)):
+    if quantized and any(site.entry.dtype == "int8" and not site.is_custom for site in stock.replaceable_sites(root)):
         _make_codes_unsigned(root)
         root = Scope.of(model)
-    found = sites.find(root, quantized)
-    illegal = [site for site in found if site.has_illegal_slope]
+    found = stock.replaceable_sites(root, quantized)
+    illegal = [site for site in found if site.illegal_broadcast]
     for site in illegal:
         if not site.stock_may_broadcast:
-            site.check_slope()
+            site.check_broadcasts()
     for site in found:
         if illegal:  # ONNX Runtime plans as if that node kept x's shape, so any other graph may fail to run
-            nodes, reason = None, f"the slope of {illegal[0].label!r} enlarges its input, which ONNX forbids"
+            nodes, reason = (
+                None,
+                f"the {illegal[0].illegal_broadcast} of {illegal[0].label!r} enlarges its input, which ONNX forbids",
+            )
         else:
             nodes, reason = _decide(site, form)
         decisions.append(Decision(site.label, site.entry.name, nodes is not None, reason))
@@ -107,7 +110,7 @@ def _make_codes_unsigned(root: Scope) -> None:
 
 
 def _decide(site: Site, form: str) -> tuple[Nodes | None, str]:
-    scope, name = site.scope, site.entry.activation.name
+    scope, habits = site.scope, stock.habits(site)
     if site.is_custom:
         return None, "already an onnx_act node"
     if scope.parent and scope.parent.parent:
@@ -115,7 +118,7 @@ def _decide(site: Site, form: str) -> tuple[Nodes | None, str]:
         if site.entry.quantized:
             return None, "a function body is not safe in a nested subgraph"
         form = "standard"
-    if rewrites.lacks_stock_kernel(site):
+    if stock.lacks_kernel(site):
         if form == "standard" or site.doubt:
             return rewrites.without_our_nodes(site), "now spelled out, as ONNX Runtime lacks this type"
         return rewrites.portable(site), "now an onnx_act node, as ONNX Runtime lacks this type"
@@ -126,13 +129,13 @@ def _decide(site: Site, form: str) -> tuple[Nodes | None, str]:
     fuses = is_standard(scope.producers.get(site.x), *FUSED_AFTER)
     if simpler := rewrites.as_leaky_relu(site):
         return rewrites.in_float32(simpler, rewrites.as_standard), "now LeakyRelu, as all its slopes are equal"
-    if name == "relu" or (name == "leaky_relu" and fuses):
+    if habits.always_fused or (habits.fused_after_convolution and fuses):
         return None, "ONNX Runtime fuses it, or keeps its layout through it"
     if form == "custom":
         return rewrites.in_float32(site, rewrites.portable), "now an onnx_act node"
-    if name != "prelu":
+    if not habits.faster_as_relus:
         return None, "no exact standard form is faster"
-    if not site.has_finite_slope:
+    if not site.has_finite_operands:
         return None, "its slope is not a finite constant, so a rewrite would not be exact"
     if site.nodes[-1].op_type in ("Add", "Sub"):
         return None, "already two Relus"
@@ -141,7 +144,7 @@ def _decide(site: Site, form: str) -> tuple[Nodes | None, str]:
 
 def _quantized(site: Site) -> tuple[Nodes | None, str]:
     scope, shape = site.scope, site.scope.type(site.x).shape
-    if site.entry.activation.name == "relu" and site.params["y_zero_point"] == np.iinfo(site.entry.dtype).min:
+    if stock.habits(site).always_fused and site.params["y_zero_point"] == np.iinfo(site.entry.dtype).min:
         return None, "ONNX Runtime folds it into the quantisation"
     neighbours = [scope.producers.get(site.x), *scope.consumers[site.y]]
     neighbours += [scope.producers.get(node.input[0]) for node in neighbours[:1] if node and node.input]
@@ -149,9 +152,11 @@ def _quantized(site: Site) -> tuple[Nodes | None, str]:
     if shape is None or len(shape) != 4 or not any(is_standard(node, "Conv", "QLinearConv") for node in neighbours):
         return rewrites.portable(site), "now one quantised onnx_act node"
     # ONNX Runtime runs quantised convolutions channels last. These transposes cancel the ones that it adds for that.
-    last, y = replace(site, x=scope.fresh(site.x)), scope.fresh(site.y)
-    if isinstance(site.slope, np.ndarray):
-        last.slope = site.slope.reshape(broadcasting.aligned_shape(site.slope.shape, shape)).transpose(CHANNELS_LAST)
+    last, y = replace(site, x=scope.fresh(site.x), operands={}), scope.fresh(site.y)
+    for role, value in site.constants.items():
+        last.operands[role] = value.reshape(broadcasting.aligned_shape(role, value.shape, shape)).transpose(
+            CHANNELS_LAST
+        )
     nodes = [helper.make_node("Transpose", [site.x], [last.x], perm=CHANNELS_LAST), *rewrites.portable(last, y)]
     nodes.append(helper.make_node("Transpose", [y], [site.y], perm=CHANNELS_FIRST))
     return nodes, "now one quantised onnx_act node, channels last"

@@ -5,12 +5,13 @@ existing ones, and the next convolution splits its weights between the twins. Ze
 into NaN; this way only the order of a sum changes.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ..models.scope import Node, Scope, attributes, is_standard
-from ..models.sites import Site
+from ..models.site import Site
 
 MULTIPLE = 4
 
@@ -47,6 +48,10 @@ def _group(conv: Node) -> int:
     return attributes(conv).get("group", 1)
 
 
+def are_per_channel(values: Iterable[np.ndarray], channels: int) -> bool:
+    return all(value.shape in ((channels, 1, 1), (1, channels, 1, 1)) for value in values)
+
+
 def _follow(scope: Scope, first: Node, channels: int, by_input: dict[str, Site]) -> _Chain | None:
     chain, name = _Chain([first]), first.output[0]
     while name not in scope.outputs:
@@ -57,7 +62,7 @@ def _follow(scope: Scope, first: Node, channels: int, by_input: dict[str, Site])
         if len(readers) != 1 or readers[0].input[0] != name or len(readers[0].output) != 1:
             break
         node = readers[0]
-        per_channel = site and (site.slope is None or np.shape(site.slope) in ((channels, 1, 1), (1, channels, 1, 1)))
+        per_channel = site and site.has_only_constant_operands and are_per_channel(site.constants.values(), channels)
         depthwise = (
             is_standard(node, "Conv")
             and _group(node) == channels
@@ -100,7 +105,7 @@ def _widen(scope: Scope, chain: _Chain, channels: int) -> bool:
             if attribute.name == "group" and attribute.i > 1:
                 attribute.i += added
     for site in chain.sites:
-        site.slope = site.slope.reshape(-1, 1, 1)[twins] if isinstance(site.slope, np.ndarray) else None
+        site.operands = {role: value.reshape(-1, 1, 1)[twins] for role, value in site.constants.items()}
     for node in (*chain.nodes, *(site.nodes[0] for site in chain.sites)):
         scope.forget_shape(node.output[0])
     return True

@@ -1,13 +1,13 @@
 """Makes a model run without our library: on another provider, or in types that ONNX Runtime has no kernel for."""
 
-from ..definitions.catalogue import DOMAIN
-from ..models import forms, sites
+from ..definitions.activation import DOMAIN
+from ..models import finder, forms
 from ..models.forms import Nodes
 from ..models.loading import Model
 from ..models.scope import Scope
-from ..models.sites import Site
+from ..models.site import Site
 from ..models.traversal import all_nodes
-from . import compatibility, rewrites
+from . import compatibility, rewrites, stock
 
 
 def has_our_nodes(model: Model) -> bool:
@@ -16,7 +16,7 @@ def has_our_nodes(model: Model) -> bool:
 
 def upgraded_if_needed(root: Scope) -> Scope:
     """The same scope, or the upgraded model's if it needs our definitions in primitives and its opset lacks some."""
-    if root.opset < forms.GRAPH_OPSET and any(map(rewrites.lacks_stock_kernel, sites.find(root))):
+    if root.opset < forms.GRAPH_OPSET and any(map(stock.lacks_kernel, finder.find(root))):
         compatibility.upgrade(root.model)
         return Scope.of(root.model)
     return root
@@ -25,9 +25,9 @@ def upgraded_if_needed(root: Scope) -> Scope:
 def supply_missing_kernels(root: Scope) -> None:
     """An activation in a type that ONNX Runtime lacks becomes our node, with its function body."""
     root = upgraded_if_needed(root)
-    if sites.whole_export(root):
+    if finder.whole_export(root):
         return
-    lacking = [site for site in sites.find(root) if rewrites.lacks_stock_kernel(site)]
+    lacking = [site for site in finder.find(root) if stock.lacks_kernel(site)]
     _apply(root, [(site, rewrites.portable(site)) for site in lacking], forms.FUNCTIONS_IR_VERSION)
 
 
@@ -37,7 +37,7 @@ def remove_our_nodes(model: Model) -> None:
         return
     compatibility.inline_functions(model)
     root = Scope.of(model)
-    ours = [site for site in sites.find(root, quantized=False) if site.is_custom]
+    ours = [site for site in finder.find(root, quantized=False) if site.is_custom]
     _apply(root, [(site, rewrites.without_our_nodes(site)) for site in ours], ir_version=4)
     if not has_our_nodes(model):
         del model.proto.functions[:]

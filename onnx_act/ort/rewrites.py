@@ -6,42 +6,34 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper
 
-from ..definitions.catalogue import ACTIVATIONS, DOMAIN, DOMAIN_VERSION, Entry
+from ..definitions.activation import DOMAIN, DOMAIN_VERSION, Entry
 from ..models import forms
+from ..models.exporting import has_own_operator
+from ..models.finder import LEAKY_RELU, PRELU, is_plain_quantization
 from ..models.forms import Nodes
 from ..models.scope import import_domain, is_standard
-from ..models.sites import Site, is_plain_quantization
-
-
-def lacks_stock_kernel(site: Site) -> bool:
-    """ONNX Runtime has none for bfloat16. In float64 it has only Relu, and fails when it fuses that with a Clip."""
-    if site.is_custom:
-        return False
-    if site.entry.dtype == "float64":
-        return site.entry.activation.name != "relu" or "Clip" in site.scope.operators_in_model
-    return site.entry.dtype == "bfloat16"
+from ..models.site import Site
 
 
 def as_leaky_relu(site: Site) -> Site | None:
     """A PReLU whose slopes are all equal, which ONNX Runtime can then fuse into a convolution."""
-    slope = site.slope
-    if not isinstance(slope, np.ndarray) or not site.has_finite_slope or not slope.size:
-        return None
-    if (slope != slope.flat[0]).any():
+    slope = site.constants.get("slope") if site.entry.activation is PRELU and not site.entry.backward else None
+    if slope is None or not site.has_finite_operands or not slope.size or (slope != slope.flat[0]).any():
         return None
     # ONNX Runtime would fuse a LeakyRelu with these too, and ignore their attributes.
     neighbours = (site.scope.producers.get(site.x), *site.scope.consumers[site.y])
     quantizers = [node for node in neighbours if node and is_standard(node, "QuantizeLinear", "DequantizeLinear")]
     if not all(map(is_plain_quantization, quantizers)):
         return None
-    entry = site.entry._replace(activation=ACTIVATIONS["leaky_relu"])
-    return replace(site, entry=entry, slope=None, params={"alpha": float(slope.flat[0])})
+    entry = site.entry._replace(activation=LEAKY_RELU)
+    return replace(site, entry=entry, operands={}, params={"alpha": float(slope.flat[0])})
 
 
 def as_standard(site: Site, y: str | None = None) -> Nodes:
-    node = forms.standard_node(site.entry, site.inputs(site.entry.dtype), y or site.y, site.params)
-    node.name = site.name
-    return [node]
+    entry = site.entry
+    nodes = forms.standard_nodes(entry.activation, site.inputs(entry.dtype), y or site.y, site.params, entry.dtype)
+    nodes[-1].name = site.name
+    return forms.renamed(nodes, {node.output[0]: site.scope.fresh(node.output[0]) for node in nodes[:-1]})
 
 
 def as_custom(site: Site, y: str | None = None) -> Nodes:
@@ -53,28 +45,28 @@ def as_custom(site: Site, y: str | None = None) -> Nodes:
 
 
 def _inputs_of_kernel(site: Site) -> tuple[Nodes, list[str]]:
-    """The inputs with the slope in the computing type, and the Cast that this may need."""
-    entry = site.entry
-    inputs = site.inputs(entry.computing)
-    if not isinstance(site.slope, str) or site.is_custom or entry.dtype == entry.computing:
-        return [], inputs
-    inputs[-1] = site.scope.fresh(site.slope)
-    return [forms.cast(site.slope, inputs[-1], entry.computing)], inputs
+    """The casts that bring the broadcast inputs to the computing type, and all of the inputs."""
+    entry, casts = site.entry, []
+    inputs = dict(zip(entry.inputs, site.inputs(entry.computing), strict=True))
+    for role, name in site.free_broadcasts.items():
+        if site.type_of(role) != entry.computing:
+            inputs[role] = site.scope.fresh(name)
+            casts.append(forms.cast(name, inputs[role], entry.computing))
+    return casts, list(inputs.values())
 
 
 def without_our_nodes(site: Site) -> Nodes:
     """ONNX's own operator where runtimes have it for the type, and otherwise the definition in primitives."""
-    if site.entry.quantized:
+    entry = site.entry
+    if entry.quantized:
         return _between_quantizers(site)
-    if site.entry.dtype in ("float32", "float16") and not site.entry.backward:
+    if entry.dtype in ("float32", "float16") and has_own_operator(entry, site.scope.opset):
         return in_float32(site, as_standard)
     casts, inputs = _inputs_of_kernel(site)
-    names = dict(zip((*site.entry.inputs, *site.entry.outputs), (*inputs, *site.outputs), strict=True))
-    nodes = forms.graph_nodes(site.entry, site.params)
-    for node in nodes:
-        names |= {name: site.scope.fresh(f"{site.y}_{name}") for name in node.output if name not in names}
-        node.input[:], node.output[:] = [names[name] for name in node.input], [names[name] for name in node.output]
-    return [*casts, *nodes]
+    nodes = forms.graph_nodes(entry, site.params, operators_of=site.scope.opset)
+    names = dict(zip((*entry.inputs, *entry.outputs), (*inputs, *site.outputs), strict=True))
+    inner = [name for node in nodes for name in node.output if name not in names]
+    return [*casts, *forms.renamed(nodes, names | {name: site.scope.fresh(f"{site.y}_{name}") for name in inner})]
 
 
 def _between_quantizers(site: Site) -> Nodes:
@@ -87,11 +79,15 @@ def _between_quantizers(site: Site) -> Nodes:
             scope.add_constant(f"{site.y}_{side}_zero_point", np.array(zero_point, site.entry.dtype)),
         ]
 
-    x, y = scope.fresh(site.x), scope.fresh(site.y)
-    first = helper.make_node("DequantizeLinear", [site.x, *scale_and_zero_point("x")], [x])
-    last = helper.make_node("QuantizeLinear", [y, *scale_and_zero_point("y")], [site.y])
-    real = replace(site, entry=site.entry._replace(dtype="float32"), x=x, params=params)
-    return [first, *as_standard(real, y), last]
+    codes = {role: site.free_inputs[role] for role in site.entry.signature.elements}
+    real = {role: scope.fresh(name) for role, name in codes.items()}
+    first = [
+        helper.make_node("DequantizeLinear", [codes[role], *scale_and_zero_point(role)], [real[role]]) for role in codes
+    ]
+    last = helper.make_node("QuantizeLinear", [scope.fresh(site.y), *scale_and_zero_point("y")], [site.y])
+    x = real.pop("x")
+    inner = replace(site, entry=site.entry._replace(dtype="float32"), x=x, params=params, operands=site.operands | real)
+    return [*first, *forms.renamed(without_our_nodes(inner), {site.y: last.input[0]}), last]
 
 
 def as_two_relus(site: Site, y: str | None = None) -> Nodes:
@@ -123,20 +119,22 @@ def in_float32(site: Site, rewrite: Callable[[Site, str | None], Nodes]) -> Node
     if site.entry.dtype != "float16":
         return rewrite(site, None)
     scope = site.scope
-    wide = replace(site, entry=site.entry._replace(dtype="float32"), x=scope.fresh(site.x))
-    nodes, y = [forms.cast(site.x, wide.x, "float32")], scope.fresh(site.y)
-    if isinstance(site.slope, str):
-        wide.slope = scope.fresh(site.slope)
-        nodes.append(forms.cast(site.slope, wide.slope, "float32"))
-    return [*nodes, *rewrite(wide, y), forms.cast(y, site.y, "float16")]
+    narrow = {role: name for role, name in site.free_inputs.items() if site.type_of(role) == "float16"}
+    names, y = {role: scope.fresh(name) for role, name in narrow.items()}, scope.fresh(site.y)
+    casts = [forms.cast(narrow[role], name, "float32") for role, name in names.items()]
+    x = names.pop("x")
+    wide = replace(site, entry=site.entry._replace(dtype="float32"), x=x, operands=site.operands | names)
+    return [*casts, *rewrite(wide, y), forms.cast(y, site.y, "float16")]
 
 
 def portable(site: Site, y: str | None = None) -> Nodes:
     """A custom node, whose function body is added to the model for when the library is not registered."""
     *nodes, node = as_custom(site, y)
     entry, proto = site.entry, site.scope.model.proto
-    finite = site.has_finite_slope and entry.computing == "float32" and entry.dtype != "bfloat16"
-    node.op_type = entry.operator_names[finite]
+    finite = entry.activation.has_finite_form and site.has_finite_operands
+    finite = finite and entry.computing == "float32" and entry.dtype != "bfloat16"
+    if finite:
+        node.op_type = entry.finite_op_type
     if all((function.domain, function.name) != (DOMAIN, node.op_type) for function in proto.functions):
         proto.functions.append(forms.function(entry, node.op_type, _fastest_body(entry, finite), site.scope.opset))
     return [*nodes, node]
@@ -144,15 +142,15 @@ def portable(site: Site, y: str | None = None) -> Nodes:
 
 def _fastest_body(entry: Entry, finite: bool) -> Nodes:
     def activation(x: str, y: str) -> Nodes:
-        return (
-            two_relus(x, "slope", y, str) if finite else [forms.standard_node(entry, [x, *entry.inputs[1:]], y, None)]
-        )
+        if finite:
+            return two_relus(x, entry.inputs[1], y, fresh=str)
+        return forms.standard_nodes(entry.activation, [x, *entry.inputs[1:]], y, params=None, dtype="float32")
 
     if entry.dtype == "float32":
         return activation("x", "y")
     if not entry.quantized:
         return forms.graph_nodes(entry, None)
-    nodes = [forms.attribute_value(f"{name}.value", name) for name in entry.params[:4]]
+    nodes = [forms.attribute_value(f"{name}.value", name) for name in entry.signature.quantization()]
     nodes += [forms.cast(f"{side}_zero_point.value", f"{side}_zero_point.code", entry.dtype) for side in "xy"]
     return [
         *nodes,

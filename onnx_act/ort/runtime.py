@@ -16,7 +16,6 @@ from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
 
 from onnx_act_kernels.errors import InputError, MissingToolError
 
-from ..build.host import get_library_path
 from ..definitions.element_types import element_code, element_name
 
 StockSession: TypeAlias = onnxruntime_inference_collection.InferenceSession
@@ -29,12 +28,12 @@ FAILURES: tuple[type[Exception], ...] = (
 )
 
 
-def options(threads: int = 0, library: bool = False) -> ort.SessionOptions:
+def options(threads: int = 0, library: str | None = None) -> ort.SessionOptions:
     settings = ort.SessionOptions()
     settings.intra_op_num_threads = threads
     settings.log_severity_level = 4  # each failure is raised as well
     if library:
-        settings.register_custom_ops_library(get_library_path())
+        settings.register_custom_ops_library(library)
     return settings
 
 

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import onnx
 
-from ..models import names, sites
+from ..definitions import operators
+from ..models import finder, names
 from ..models.loading import Model, sort_nodes
 from ..models.scope import Node, Scope, attributes, is_standard
-from ..models.sites import Site
-from . import blocked, compatibility, declared_shapes, padding, rewrites
+from ..models.site import Site
+from . import blocked, compatibility, declared_shapes, padding, rewrites, stock
 from .decisions import Decision
 
 FUSED = "ONNX Runtime fused it into a neighbour, or removed it"
@@ -19,14 +20,15 @@ class Swap:
 
     def __init__(self, model: Model) -> None:
         self.model, self._root = model, Scope.of(model)
-        self._sites = sites.find(self._root, quantized=False)
+        self._sites = stock.replaceable_sites(self._root, quantized=False)
+        self._custom_entries = finder.custom_entries(model.proto)
         self._candidates = [site for site in self._sites if not _reason_to_leave(site)]
         recognised = {id(node) for site in self._sites for node in site.nodes}
         self._unrecognised = [
             node
             for scope in self._root.walk()
             for node in scope.nodes
-            if is_standard(node, *sites.STANDARD) and id(node) not in recognised
+            if is_standard(node, *stock.REPLACED) and id(node) not in recognised
         ]
         self._unswapped = [*map(_unswapped, self._sites), *map(_unrecognised, self._unrecognised)]
         self._tracked: dict[str, Decision] = {}
@@ -34,7 +36,7 @@ class Swap:
         self._proven: set[str] = set()
         self.may_change_shapes = False
         """Whether ONNX Runtime may infer other shapes from the prepared model than from the caller's."""
-        self.has_doubtful_slope = any(site.slope is not None and site.doubt for site in self._sites)
+        self.has_doubtful_broadcast = any(site.broadcast_shapes and site.doubt for site in self._sites)
 
     @property
     def may_gain(self) -> bool:
@@ -43,11 +45,11 @@ class Swap:
         # A Relu between quantisers, and ONNX Runtime's own quantised LeakyRelu, become sites only in the second pass.
         if self._root.operators_in_model.isdisjoint(("QuantizeLinear", "QLinearLeakyRelu")):
             return False
-        return any(site.entry.quantized and not site.doubt for site in sites.find(self._root))
+        return any(site.entry.quantized and not site.doubt for site in stock.replaceable_sites(self._root))
 
     @property
-    def adds_casts_to_slopes(self) -> bool:
-        return any(isinstance(site.slope, str) and site.entry.dtype == "bfloat16" for site in self._candidates)
+    def adds_casts_to_broadcasts(self) -> bool:
+        return any(site.free_broadcasts and site.entry.dtype == "bfloat16" for site in self._candidates)
 
     def decisions_to_leave(self, reason: str | None = None) -> list[Decision]:
         """For when no activation is swapped: all for this reason, or each for its own."""
@@ -60,7 +62,7 @@ class Swap:
         self._name_activations()
         if self.model.overridden:
             # ONNX Runtime folds the file's values, and not the options'. So it must fold just what it would without us.
-            edits = [(site, rewrites.as_custom(site)) for site in self._candidates if rewrites.lacks_stock_kernel(site)]
+            edits = [(site, rewrites.as_custom(site)) for site in self._candidates if stock.lacks_kernel(site)]
         else:
             padded = padding.pad_channels(root, self._candidates) if blocked.block_size() > 1 else []
             widened = {id(site) for site in padded}
@@ -96,13 +98,14 @@ class Swap:
         # ONNX cannot infer past ONNX Runtime's operators. But a value that kept its name kept its type and shape.
         root.values |= {name: value for name, value in self._root.values.items() if value.type.tensor_type.elem_type}
         root.only_float_type = self._type_of_standard_activations()
-        found = [_absorb_casts(site) for site in sites.find(root) if self._is_safe(site) and _may_gain(site)]
+        sites = stock.replaceable_sites(root, custom=self._custom_entries)
+        found = [_absorb_casts(site) for site in sites if self._is_safe(site) and _may_gain(site)]
         decisions = dict(self._tracked)
         for site in found:
             known = next((node.name for node in site.nodes if node.name in decisions), None)
             label = decisions[known].node if known else site.label
             decisions[known or site.y] = Decision(label, site.entry.name, changed=True, reason="runs on our kernel")
-        forward_sites = [site for site in found if not site.dy]  # gradients are our nodes already
+        forward_sites = [site for site in found if not site.entry.backward]  # gradients are our nodes already
         for scope in root.walk():
             blocked.swap_in(scope, forward_sites)
         compatibility.require_ir_version(optimized.proto, 4)
@@ -132,7 +135,9 @@ def _unswapped(site: Site) -> Decision:
 
 def _unrecognised(node: Node) -> Decision:
     reason = "its type is unknown or has no kernel, or it has an attribute that we do not model"
-    return Decision(node.name or node.output[0], sites.STANDARD[node.op_type].name, changed=False, reason=reason)
+    activation = operators.activation_of(node)
+    name = activation.name if activation else node.op_type
+    return Decision(node.name or node.output[0], name, changed=False, reason=reason)
 
 
 def _reason_to_leave(site: Site) -> str | None:
@@ -142,17 +147,17 @@ def _reason_to_leave(site: Site) -> str | None:
 
 
 def _may_gain(site: Site) -> bool:
-    is_plain_relu = site.entry.activation.name == "relu" and not site.entry.quantized and not site.is_custom
-    return not is_plain_relu or rewrites.lacks_stock_kernel(site)
+    is_fused = stock.habits(site).always_fused and not site.entry.quantized and not site.is_custom
+    return not is_fused or stock.lacks_kernel(site)
 
 
 def _single_node(site: Site, widened: bool) -> list[onnx.NodeProto] | None:
     if site.is_custom or site.entry.quantized:
         return rewrites.as_custom(site) if widened else None
-    if rewrites.lacks_stock_kernel(site):
+    if stock.lacks_kernel(site):
         return rewrites.as_custom(site)
-    if site.entry.activation.exponential and len(site.scope.type(site.x).shape or ()) == 2:
-        return rewrites.in_float32(site, rewrites.as_custom)  # or it would be fused into a Gemm, and be as slow there
+    if stock.habits(site).slow_when_fused_with_gemm and len(site.scope.type(site.x).shape or ()) == 2:
+        return rewrites.in_float32(site, rewrites.as_custom)
     simpler = rewrites.as_leaky_relu(site)
     if simpler or widened or site.is_spelled_out or site.entry.dtype == "float16":
         return rewrites.in_float32(simpler or site, rewrites.as_standard)
@@ -165,7 +170,7 @@ def _absorb_casts(site: Site) -> Site:
     before, after = scope.producers.get(site.x), scope.sole_consumer(site.y)
     if not (before and after and is_standard(before, "Cast") and is_standard(after, "Cast")):
         return site
-    if site.dy or isinstance(site.slope, str):
+    if not site.has_only_constant_operands:
         return site
     types = site.entry.dtype, scope.type(before.input[0]).dtype, attributes(after)["to"]
     if types != ("float32", "float16", onnx.TensorProto.FLOAT16):

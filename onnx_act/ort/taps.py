@@ -10,9 +10,10 @@ import numpy as np
 import onnxruntime as ort
 from onnx import helper
 
-from ..build import host
+from ..build import operators
 from ..models.scope import Node, Scope, import_domain
 from . import runtime
+from .library import for_model
 
 DOMAIN = "onnx_act.tap"
 Listener = Callable[[list[np.ndarray]], None]
@@ -39,7 +40,7 @@ def _dispatch(number: int, count: int, tensors: Any) -> None:
 
 @cache
 def _library() -> str:
-    path = str(host.library_path("onnx_act_tap"))
+    path = str(operators.tap_for_host())
     ctypes.CDLL(path).onnx_act_listen(_dispatch)
     return path
 
@@ -72,7 +73,7 @@ class Taps:
         model = self.root.model
         import_domain(model.proto, DOMAIN, 1)
         self.root.commit(keep_unused=True)
-        settings = runtime.options(library=library)
+        settings = runtime.options(library=for_model(model) if library else None)
         settings.register_custom_ops_library(_library())
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         settings.execution_order = (

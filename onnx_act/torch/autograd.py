@@ -15,34 +15,33 @@ class SavingInput(Function):
     """A gradient taken from the output would lose its digits, so the input is saved: in place, a copy of it."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor | None, name: str, params: tuple, in_place: bool) -> Tensor:
-        ctx.settings = name, params
+    def forward(ctx: Any, x: Tensor, settings: kernels.Settings, in_place: bool, *others: Tensor) -> Tensor:
+        ctx.settings = settings
         if in_place:
             with torch.enable_grad():  # a second derivative flows back through the copy
-                ctx.save_for_backward(x.clone(), weight)
+                ctx.save_for_backward(x.clone(), *others)
             ctx.mark_dirty(x)
         else:
-            ctx.save_for_backward(x, weight)
-        return kernels.run(name, x, None, weight, params, in_place)
+            ctx.save_for_backward(x, *others)
+        return kernels.run(settings, (x, *others), in_place=in_place)[0]
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple:
-        (x, weight), (name, params) = ctx.saved_tensors, ctx.settings
-        if x.dtype is not dy.dtype:  # a hook on saved tensors may hand back another type
-            x = x.to(dy.dtype)
-        if torch.is_grad_enabled() or not _suit_backward_kernel(dy, x, weight):
-            dx, dweight = stock.gradients(name, dy, x, weight, params)
-        elif weight is None:
-            dx, dweight = kernels.run(name, x, dy, None, params), None
+        tensors = ctx.saved_tensors
+        if tensors[0].dtype is not dy.dtype:  # a hook on saved tensors may hand back another type
+            count = len(kernels.KNOWN[ctx.settings.key].elements)
+            tensors = (*(tensor.to(dy.dtype) for tensor in tensors[:count]), *tensors[count:])
+        if torch.is_grad_enabled() or not _suit_backward_kernel(dy, tensors):
+            dx, *others = stock.gradients(ctx.settings, tensors, dy)
         else:
-            dx, dweight = kernels.run(name, x, dy, weight, params)
-        return dx, dweight, None, None, None
+            dx, *others = kernels.run(ctx.settings, tensors, dy)
+        return dx, None, None, *others
 
 
-def _suit_backward_kernel(dy: Tensor, x: Tensor, weight: Tensor | None) -> bool:
+def _suit_backward_kernel(dy: Tensor, tensors: tuple) -> bool:
     if torch.compiler.is_compiling():  # compiled autograd traces the backward pass of an eager forward pass
         return False
-    return suits_kernels(dy, x, weight) and x.is_cpu == dy.is_cpu
+    return suits_kernels(dy, *tensors) and tensors[0].is_cpu == dy.is_cpu
 
 
 # `Function.apply` first looks for `torch.func` transforms, which the caller has already ruled out.

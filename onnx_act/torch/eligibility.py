@@ -15,21 +15,18 @@ Tensor = Any
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 
 
-def suits_kernels(*tensors: Tensor | None) -> bool:
+def suits_kernels(*tensors: Tensor) -> bool:
     """In eager mode."""
     if _is_transformed() or _is_watched():
         return False
-    for tensor in tensors:
-        if tensor is not None and not (_is_ordinary(tensor) and _is_plain_memory(tensor)):
-            return False
-    return True
+    return all(_is_ordinary(tensor) and _is_plain_memory(tensor) for tensor in tensors)
 
 
-def suits_registered_operators(*tensors: Tensor | None) -> bool:
+def suits_registered_operators(*tensors: Tensor) -> bool:
     """Under `torch.compile`. An exported program must run without this package, so it never holds our operators."""
     if torch.compiler.is_exporting() or _is_transformed():
         return False
-    return all(tensor is None or _is_ordinary(tensor) for tensor in tensors)
+    return all(_is_ordinary(tensor) for tensor in tensors)
 
 
 def can_overwrite(x: Tensor) -> bool:

@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from onnx_act_kernels.errors import InputError
-
 from ..definitions.catalogue import SELU_ALPHA, SELU_GAMMA
-from . import eligibility, kernels, operators, stock
-from .autograd import saving_input
+from . import stock
+from .calls import apply
+from .kernels import CHANNEL_AXIS, Settings
 
 # PyTorch's ReLU and LeakyReLU already run as fast as a copy, so a kernel behind Python's autograd gains nothing.
 relu = functional.relu
@@ -28,55 +27,126 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`weight` holds one slope, or one for each channel on axis 1."""
     if torch.jit.is_scripting():
         return functional.prelu(input, weight)
-    return apply("prelu", input, weight, params=(), in_place=False)
+    return apply(Settings("prelu", axis=CHANNEL_AXIS), input, weight, autocast=True)
 
 
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     if torch.jit.is_scripting():
         return functional.elu(input, alpha, inplace)
-    return apply("elu", input, weight=None, params=(alpha,), in_place=inplace)
+    return apply(Settings("elu", (alpha,)), input, in_place=inplace)
 
 
 def selu(input: Tensor, inplace: bool = False, alpha: float = SELU_ALPHA, gamma: float = SELU_GAMMA) -> Tensor:
     if torch.jit.is_scripting():
         return stock.selu(input, alpha, gamma, inplace)
-    return apply("selu", input, weight=None, params=(alpha, gamma), in_place=inplace)
+    return apply(Settings("selu", (alpha, gamma)), input, in_place=inplace)
 
 
-def apply(name: str, x: Tensor, weight: Tensor | None, params: tuple[float, ...], in_place: bool) -> Tensor:
-    """Any activation of the catalogue, by name."""
-    compiling = torch.compiler.is_compiling()
-    if compiling:
-        served = eligibility.suits_registered_operators(x, weight)
-    else:
-        served = eligibility.suits_kernels(x, weight) and (not in_place or eligibility.can_overwrite(x))
-    if not served:
-        return stock.apply(name, x, weight, params, in_place)
-    if weight is not None:
-        x = _prepared_for_prelu(x, weight)
-        weight = weight.reshape(()) if not x.ndim else weight
-    if compiling:
-        y = operators.forward(x.clone() if in_place else x, weight, name, params)
-        return x.copy_(y) if in_place else y
-    if torch.is_grad_enabled() and (x.requires_grad or (weight is not None and weight.requires_grad)):
-        return saving_input(x, weight, name, params, in_place)
-    if in_place:
-        torch.autograd.graph.increment_version(x)
-    return kernels.run(name, x, None, weight, params, in_place)
+def clip(input: Tensor, min: float = 0.0, max: float = 6.0) -> Tensor:
+    """The gradient flows at both limits, as in `torch.clamp`."""
+    if torch.jit.is_scripting():
+        return torch.clamp(input, min, max)
+    return apply(Settings("clip", (min, max)), input)
 
 
-class _UnfitWeightError(InputError, RuntimeError):
-    """Also a RuntimeError, which is what PyTorch raises."""
+def thresholded_relu(input: Tensor, alpha: float = 1.0) -> Tensor:
+    if torch.jit.is_scripting():
+        return torch.where(input > alpha, input, 0.0)
+    return apply(Settings("thresholded_relu", (alpha,)), input)
 
 
-def _prepared_for_prelu(x: Tensor, weight: Tensor) -> Tensor:
-    channels = x.shape[1] if x.ndim > 1 else 1
-    if weight.ndim > 1 or (weight.numel() != 1 and weight.numel() != channels):
-        raise _UnfitWeightError(f"a weight of shape {tuple(weight.shape)} does not fit {channels} channels on axis 1")
-    if weight.device != x.device:
-        raise _UnfitWeightError(f"the weight is on {weight.device}, but the input is on {x.device}")
-    device = "cpu" if x.is_cpu else "cuda"
-    # PyTorch's PReLU follows autocast too. Our weight stays in float32.
-    return (
-        x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) and x.dtype != torch.float64 else x
-    )
+def shrink(input: Tensor, lambd: float = 0.5, bias: float = 0.0) -> Tensor:
+    """With no bias it is `hardshrink`, and with a bias of λ `softshrink`."""
+    if torch.jit.is_scripting():
+        return stock.shrink(input, lambd, bias)
+    return apply(Settings("shrink", (lambd, bias)), input)
+
+
+def hard_sigmoid(input: Tensor, alpha: float = 0.2, beta: float = 0.5, inplace: bool = False) -> Tensor:
+    """The default α is ONNX's 0.2, and not PyTorch's 1/6."""
+    if torch.jit.is_scripting():
+        return stock.hard_sigmoid(input, alpha, beta, inplace)
+    return apply(Settings("hard_sigmoid", (alpha, beta)), input, in_place=inplace)
+
+
+def hard_swish(input: Tensor, inplace: bool = False) -> Tensor:
+    if torch.jit.is_scripting():
+        return functional.hardswish(input, inplace)
+    return apply(Settings("hard_swish"), input, in_place=inplace)
+
+
+def softsign(input: Tensor) -> Tensor:
+    if torch.jit.is_scripting():
+        return functional.softsign(input)
+    return apply(Settings("softsign"), input)
+
+
+def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    if torch.jit.is_scripting():
+        return functional.celu(input, alpha, inplace)
+    return apply(Settings("celu", (alpha,)), input, in_place=inplace)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    if torch.jit.is_scripting():
+        return torch.sigmoid(input)
+    return apply(Settings("sigmoid"), input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    if torch.jit.is_scripting():
+        return torch.tanh(input)
+    return apply(Settings("tanh"), input)
+
+
+def softplus(input: Tensor) -> Tensor:
+    if torch.jit.is_scripting():
+        return functional.softplus(input)
+    return apply(Settings("softplus"), input)
+
+
+def silu(input: Tensor, inplace: bool = False, alpha: float = 1.0) -> Tensor:
+    if torch.jit.is_scripting():
+        return stock.silu(input, alpha, inplace)
+    return apply(Settings("silu", (alpha,)), input, in_place=inplace)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    if torch.jit.is_scripting():
+        return functional.mish(input, inplace)
+    return apply(Settings("mish"), input, in_place=inplace)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    if approximate == "tanh":
+        return gelu_tanh(input)
+    if torch.jit.is_scripting():
+        return functional.gelu(input, approximate=approximate)
+    if approximate != "none":
+        return functional.gelu(input, approximate=approximate)  # for PyTorch's own error
+    return apply(Settings("gelu"), input)
+
+
+def gelu_tanh(input: Tensor) -> Tensor:
+    if torch.jit.is_scripting():
+        return functional.gelu(input, approximate="tanh")
+    return apply(Settings("gelu_tanh"), input)
+
+
+def snake(input: Tensor, alpha: Tensor) -> Tensor:
+    """`alpha` holds one value, or one for each channel on axis 1."""
+    if torch.jit.is_scripting():
+        return stock.snake(input, alpha.reshape([-1] + [1] * (input.ndim - 2)))
+    return apply(Settings("snake", axis=CHANNEL_AXIS), input, alpha)
+
+
+def swiglu(input: Tensor, value: Tensor, alpha: float = 1.0) -> Tensor:
+    if torch.jit.is_scripting():
+        return stock.silu(input, alpha) * value
+    return apply(Settings("swiglu", (alpha,)), input, value)
+
+
+def geglu(input: Tensor, value: Tensor) -> Tensor:
+    if torch.jit.is_scripting():
+        return functional.gelu(input) * value
+    return apply(Settings("geglu"), input, value)

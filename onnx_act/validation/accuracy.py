@@ -1,215 +1,146 @@
-"""The one way of counting ULP, and the one judge of an activation's outputs."""
+"""The one judge of an activation's outputs."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from onnx_act_kernels.dtypes import DTYPES
-from onnx_act_kernels.targets import Target
-
-from .. import reference
-from ..definitions.catalogue import Entry
+from ..definitions.activation import Entry
+from ..reference.widening import against, summed, widened
+from . import allowances, exact, rounding
+from .allowances import Doubtful
+from .ulp import spacing, ulp_error
+from .verdicts import NOTHING, OUR_BOUNDS, Standard, Verdict, Witness
 
 Tensors = Mapping[str, np.ndarray]
 Params = Mapping[str, float]
 SUM_TOLERANCE = {"float32": 1e-6, "float64": 1e-14}
 CHUNK = 1 << 16
 """Elements judged at once, so that the wide copies stay small and in the cache."""
-
-
-@dataclass(frozen=True)
-class Standard:
-    """What outputs are held to. The default is the contract of our kernels."""
-
-    max_ulp: float | None = None
-    flushes_subnormals: bool = False
-    absolute_near_zero: bool = False
-    """Allow for exp(x) − 1, which is accurate only in absolute terms."""
-    foreign: bool = False
-    """Another runtime's: a zero may have either sign, and a quantised tie may go either way."""
-
-    @classmethod
-    def of_target(cls, target: Target) -> "Standard":
-        return cls(flushes_subnormals=target.flushes_subnormals)
-
-    def held_to(self, max_ulp: float | None) -> "Standard":
-        return self if max_ulp is None else replace(self, max_ulp=max_ulp, absolute_near_zero=False)
-
-    def bound(self, entry: Entry, params: Params | None = None) -> float:
-        if self.max_ulp is not None:
-            return min(self.max_ulp, self.foreign) if entry.quantized else self.max_ulp
-        return entry.bound(params)
-
-
-CONTRACT = Standard()
-GRAPH_FORM = Standard(max_ulp=8, foreign=True)
-STOCK = Standard(max_ulp=4, flushes_subnormals=True, absolute_near_zero=True, foreign=True)
-
-
-class Witness(NamedTuple):
-    """The element that shows a verdict best."""
-
-    output: str
-    position: tuple[int, ...]
-    inputs: dict[str, float]
-    expected: float
-    actual: float
-
-
-class Verdict(NamedTuple):
-    ok: bool
-    worst_ulp: float
-    bound: float
-    elements: int
-    """How many expected values were not NaN. Agreement on NaN alone proves nothing."""
-    witness: Witness | None = None
-
-    def merge(self, other: "Verdict") -> "Verdict":
-        worse = max(self, other, key=lambda verdict: (not verdict.ok, verdict.worst_ulp, verdict.elements > 0))
-        return worse._replace(elements=self.elements + other.elements)
-
-
-NOTHING = Verdict(True, 0, 0, 0)
-
-
-def epsilon(dtype: str) -> float:
-    return 2.0 ** -DTYPES[dtype].fraction_bits
-
-
-def smallest_normal(dtype: str) -> float:
-    return 2.0 ** {"float16": -14, "float64": -1022}.get(dtype, -126)
-
-
-def spacing(exact: np.ndarray, dtype: str) -> np.ndarray:
-    """The distance between neighbouring values of `dtype` around each exact value."""
-    if exact.dtype == np.float64:
-        power = (exact.view(np.int64) & 0x7FF << 52).view(np.float64)
-    else:
-        power = np.where(exact == 0, 0, np.ldexp(exact.dtype.type(0.5), np.frexp(exact)[1]))
-    return np.maximum(power, smallest_normal(dtype)) * epsilon(dtype)
-
-
-def ulp_error(actual: np.ndarray, exact: np.ndarray) -> np.ndarray:
-    """The error of each element in the spacing of its own type. A NaN or infinity must be met exactly."""
-    dtype = actual.dtype.name
-    with np.errstate(all="ignore"):
-        wide = actual.astype(exact.dtype)
-        error = np.abs(wide - exact) / spacing(exact, dtype)
-        if (odd := ~np.isfinite(error)).any():
-            # A result that overflowed stands for the first power of two past the range.
-            limit = exact.dtype.type(4) / smallest_normal(dtype)
-            got, wanted = wide[odd], exact[odd]
-            clipped = np.clip(wanted, -limit, limit)
-            distance = np.abs(np.clip(got, -limit, limit) - clipped) / spacing(clipped, dtype)
-            same = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-            error[odd] = np.where(same, 0, np.where(np.isfinite(wanted) & ~np.isnan(got), distance, np.inf))
-        return error.astype(np.float64, copy=False)
+CORRECTLY_ROUNDED = 0.5
 
 
 def judge(
-    entry: Entry, tensors: Tensors, params: Params, outputs: Sequence[np.ndarray], standard: Standard = CONTRACT
+    entry: Entry, tensors: Tensors, params: Params, outputs: Sequence[np.ndarray], standard: Standard = OUR_BOUNDS
 ) -> Verdict:
-    """Hold one call's outputs to the reference. `tensors` are the entry's inputs, the slope ready to broadcast."""
-    bound, x = standard.bound(entry, params), tensors["x"]
-    wanted_shapes = [x.shape, np.shape(tensors["slope"])] if entry.reduces else [x.shape]
-    if [output.shape for output in outputs] != wanted_shapes[: len(outputs)] or outputs[0].dtype != x.dtype:
-        return Verdict(False, math.inf, bound, max(x.size, 1))
+    """Hold a call's outputs, or its first few, to the reference. The broadcast inputs must be ready to broadcast."""
+    x, signature = tensors["x"], entry.signature
+    elements = outputs[: len(signature.element_outputs)]
+    shapes = [x.shape] * len(signature.element_outputs) + [np.shape(tensors[name]) for name in signature.broadcasts]
+    if [output.shape for output in outputs] != shapes[: len(outputs)] or any(e.dtype != x.dtype for e in elements):
+        return Verdict(False, math.inf, standard.bound(entry, params) or 0, max(x.size, 1))
     if not x.ndim:
         tensors, outputs = {name: t.reshape(1) for name, t in tensors.items()}, [out.reshape(1) for out in outputs]
-    if x.size > CHUNK and len(outputs) == 1:
-        return _judge_halves(entry, tensors, params, outputs[0], standard)
+    if x.size > CHUNK and len(outputs) == len(elements):
+        return _judge_halves(entry, tensors, params, outputs, standard)
     with np.errstate(all="ignore"):
         if entry.quantized:
-            arguments: dict[str, Any] = {**tensors, **params}
-            codes = reference.quantized(entry.activation.name, **arguments).astype(np.float64)
+            codes, bound = exact.codes(entry, {**tensors, **params}).astype(np.float64), standard.bound(entry)
             error = np.abs(outputs[0] - codes)
             return _verdict("y", tensors, outputs[0], codes, error, error > bound, bound)
-        exact = _exact(entry, tensors, params)
-        verdict = _judge_elements(entry, tensors, params, outputs[0], exact[0], standard)
-        if len(outputs) > 1 and verdict.ok:
-            sums = _judge_sums(entry, tensors, outputs[1], exact[1], standard)
-            return verdict if sums.ok else sums
+        call, verdict = _Call(entry, tensors, params, standard), NOTHING
+        for number, actual in enumerate(outputs):
+            if number < len(elements):
+                verdict = call.judge_elements(number, actual).merge(verdict)
+            elif verdict.ok and not (sums := call.judge_sums(number, actual)).ok:
+                return sums
         return verdict
 
 
-def _judge_halves(entry: Entry, tensors: Tensors, params: Params, actual: np.ndarray, standard: Standard) -> Verdict:
-    axis = next(axis for axis, size in enumerate(actual.shape) if size > 1)
-    verdict, middle = NOTHING, actual.shape[axis] // 2
+def _judge_halves(
+    entry: Entry, tensors: Tensors, params: Params, outputs: Sequence[np.ndarray], standard: Standard
+) -> Verdict:
+    shape = outputs[0].shape
+    axis = next(axis for axis, size in enumerate(shape) if size > 1)
+    verdict, middle = NOTHING, shape[axis] // 2
     for first, end in ((0, middle), (middle, None)):
         part = (slice(None),) * axis + (slice(first, end),)
-        given = {name: np.broadcast_to(tensor, actual.shape)[part] for name, tensor in tensors.items()}
-        half = judge(entry, given, params, [actual[part]], standard)
+        given = {name: np.broadcast_to(tensor, shape)[part] for name, tensor in tensors.items()}
+        half = judge(entry, given, params, [output[part] for output in outputs], standard)
         if witness := half.witness:
-            position = tuple(at + first * (number == axis) for number, at in enumerate(witness.position))
-            half = half._replace(witness=witness._replace(position=position))
+            position = list(witness.position)
+            position[axis] += first
+            half = half._replace(witness=witness._replace(position=tuple(position)))
         verdict = half.merge(verdict)
     return verdict
 
 
-def _exact(entry: Entry, tensors: Tensors, params: Params) -> tuple[np.ndarray, ...]:
-    result = getattr(reference, entry.function)(**tensors, **params, exact=True)
-    return result if isinstance(result, tuple) else (result,)
+class _Call:
+    """One call's inputs, with its exact results."""
 
+    def __init__(self, entry: Entry, tensors: Tensors, params: Params, standard: Standard) -> None:
+        self.entry, self.tensors, self.standard, x = entry, tensors, standard, tensors["x"]
+        self.given = {name: np.broadcast_to(widened(tensor, x.dtype), x.shape) for name, tensor in tensors.items()}
+        self.given |= {name: widened(value, x.dtype) for name, value in params.items()}
+        self.expected = exact.per_element(entry, self.given)
+        self.bound, own = standard.bound(entry, params), entry.bound(params)
+        self.is_conditioned = own is not None and own.conditioned
+        self.allowed = rounding.allowed_errors(entry, self.given, standard) if self.bound is None else []
 
-def _judge_elements(
-    entry: Entry, tensors: Tensors, params: Params, actual: np.ndarray, exact: np.ndarray, standard: Standard
-) -> Verdict:
-    x, bound, tiny = tensors["x"], standard.bound(entry, params), smallest_normal(entry.computing)
-    error = ulp_error(actual, exact)
-    if not entry.backward and not standard.foreign and entry.activation.keeps_zero_sign and (zero := x == 0).any():
-        error[zero & (np.signbit(actual.astype(exact.dtype)) != np.signbit(exact))] = np.inf
-    failed, underflows = error > bound, entry.backward and entry.activation.exponential
-    if underflows:  # where exp(x) is subnormal the bound is absolute, and a figure in ULP would mislead
-        failed |= error > 1
-    if failed.any():
-        # Only the few that failed are looked at again, for what the standard excuses.
-        given = {name: np.broadcast_to(tensor, x.shape)[failed] for name, tensor in tensors.items()}
-        wide_x, got = given["x"].astype(exact.dtype), actual[failed].astype(exact.dtype)
-        gap, excused = np.abs(got - exact[failed]), np.zeros(got.shape, bool)
-        if underflows:
-            # The gradient falls from its value at zero by the factor exp(x).
-            ones = np.ones_like(given["x"])
-            here, at_zero = (np.abs(_exact(entry, {"dy": ones, "x": at}, params)[0]) for at in (given["x"], ones * 0))
-            slack = at_zero * np.abs(given["dy"].astype(exact.dtype)) * tiny
-            excused |= (wide_x < 0) & (here < at_zero * tiny) & ((gap <= slack) | np.isinf(slack))
-        if standard.flushes_subnormals:
-            flushed = {name: _flush(tensor, tiny) for name, tensor in given.items()}
-            on_flushed = _exact(entry, flushed, params)[0]
-            excused |= (ulp_error(actual[failed], on_flushed) <= bound) | (np.abs(got - on_flushed) <= tiny)
-        error[failed] = np.where(excused, 0, error[failed])
-        if standard.absolute_near_zero and entry.activation.exponential and not entry.backward:
-            floor = np.abs(_exact(entry, {"x": np.full(1, -np.inf, x.dtype)}, params)[0])
-            excused |= (wide_x <= 0) & (gap <= 2 * epsilon(entry.dtype) * floor + bound * spacing(got, entry.dtype))
-        failed[failed] = ~excused & (error[failed] > bound)
-    return _verdict(entry.outputs[0], tensors, actual, exact, error, failed, bound)
+    def judge_elements(self, number: int, actual: np.ndarray) -> Verdict:
+        entry, expected = self.entry, self.expected[number]
+        error = ulp_error(actual, expected)
+        if self.bound is None:
+            return self._judge_by_steps(number, actual, error)
+        everything = Doubtful(entry, number, self.given, actual, expected)
+        # Only the few that are in doubt are looked at again. An excused one has no figure, which would only mislead.
+        if entry.activation.exponential and (doubted := error > 1).any():
+            error[doubted] = np.where(
+                allowances.exponential_out_of_range(everything.subset(doubted)), 0, error[doubted]
+            )
+        if self.is_conditioned and (doubted := error > CORRECTLY_ROUNDED).any():
+            error[doubted] = allowances.conditioned_error(everything.subset(doubted), self.bound)
+        promises_sign = entry.activation.keeps_zero_sign and not entry.backward and not self.standard.foreign
+        if promises_sign and (zero := self.given["x"] == 0).any():
+            has_other_sign = np.signbit(actual.astype(expected.dtype)) != np.signbit(expected)
+            error[zero & (expected == 0) & has_other_sign] = np.inf
+        if self.standard.flushes_subnormals and (doubted := error > self.bound).any():
+            error[doubted] = np.where(allowances.flushed(everything.subset(doubted), self.bound), 0, error[doubted])
+        failed = error > self.bound
+        if self.standard.allows_stock_error and failed.any():
+            failed[failed] = ~allowances.stock_error(everything.subset(failed), self.bound)
+        return _verdict(entry.outputs[number], self.tensors, actual, expected, error, failed, self.bound)
 
+    def _judge_by_steps(self, number: int, actual: np.ndarray, error: np.ndarray) -> Verdict:
+        entry, allowed, expected = self.entry, self.allowed[number], self.expected[number]
+        bound = np.where(np.isfinite(expected), allowed / spacing(expected, entry.dtype), 0).astype(np.float64)
+        if entry.dtype != entry.computing:
+            bound += 1
+        is_judged = np.isfinite(allowed)
+        error, expected = np.where(is_judged, error, 0), np.where(is_judged, expected, np.nan)
+        return _verdict(
+            entry.outputs[number], self.tensors, actual, expected, error, is_judged & (error > bound), bound
+        )
 
-def _flush(tensor: np.ndarray, tiny: float) -> np.ndarray:
-    wide = tensor.astype(np.float64)
-    return np.where(np.abs(wide) < tiny, wide * 0, wide).astype(tensor.dtype)
-
-
-def _judge_sums(entry: Entry, tensors: Tensors, actual: np.ndarray, exact: np.ndarray, standard: Standard) -> Verdict:
-    x, dy = tensors["x"], tensors["dy"]
-    magnitudes = {**tensors, "x": np.where(x > 0, x, -np.abs(x)), "dy": -np.abs(dy)}
-    slack = np.abs(_exact(entry, magnitudes, {})[1]) * SUM_TOLERANCE[entry.computing]
-    error = ulp_error(actual, exact)
-    # One more ULP is for the final rounding, where a foreign sum has passed through two types.
-    rounding = 0.5 + standard.foreign + slack / spacing(exact, actual.dtype.name)
-    failed = (error > 0) & ~(error <= rounding)
-    return _verdict("dslope", {}, actual, exact, error, failed, float(np.max(rounding[failed], initial=0)))
+    def judge_sums(self, number: int, actual: np.ndarray) -> Verdict:
+        entry, terms = self.entry, self.expected[number]
+        slack = np.abs(terms) * SUM_TOLERANCE[entry.computing]
+        if self.allowed:
+            slack = slack + self.allowed[number]
+        elif self.is_conditioned:
+            low, high = allowances.nearby_range(Doubtful(entry, number, self.given, terms, terms))
+            slack = slack + (high - low)
+        placed = against(actual, terms, axis=None)
+        expected, slack = (summed(each, placed, actual.shape).astype(terms.dtype) for each in (terms, slack))
+        error = ulp_error(actual, expected)
+        final_rounding = 1.5 if self.standard.foreign else 0.5  # a foreign sum has passed through two types
+        bound = final_rounding + slack / spacing(expected, actual.dtype.name)
+        failed = (error > 0) & ~(error <= bound)
+        if self.allowed:
+            failed &= np.isfinite(slack)
+        return _verdict(entry.outputs[number], {}, actual, expected, error, failed, bound)
 
 
 def _verdict(
-    output: str, tensors: Tensors, actual: np.ndarray, exact: np.ndarray, error: Any, failed: Any, bound: float
+    output: str, tensors: Tensors, actual: np.ndarray, expected: np.ndarray, error: Any, failed: Any, bound: Any
 ) -> Verdict:
+    """`bound` is one number, or one for each element."""
     if not error.size:
-        return NOTHING._replace(bound=bound)
+        return NOTHING._replace(bound=float(np.max(bound, initial=0)))
     ok = not failed.any()
     at = np.unravel_index(np.argmax(error if ok else np.where(failed, error, -1)), error.shape)
     inputs = {name: float(np.broadcast_to(tensor, error.shape)[at]) for name, tensor in tensors.items()}
-    witness = Witness(output, tuple(map(int, at)), inputs, float(exact[at]), float(actual[at]))
-    return Verdict(ok, float(error[at]), bound, int(error.size - np.count_nonzero(np.isnan(exact))), witness)
+    witness = Witness(output, tuple(map(int, at)), inputs, float(expected[at]), float(actual[at]))
+    judged = int(error.size - np.count_nonzero(np.isnan(expected)))
+    return Verdict(ok, float(error[at]), float(np.broadcast_to(bound, error.shape)[at]), judged, witness)

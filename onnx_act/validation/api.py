@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from onnx_act_kernels.errors import InputError
 
-from ..definitions.catalogue import ACTIVATIONS, entries
+from ..definitions.activation import DIRECTIONS
+from ..definitions.catalogue import ACTIVATIONS, Named, entries
 from .report import Check, Report
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ def validate(
     tolerance: float | None = None,
     provider: str = "CPUExecutionProvider",
     runner: str | None = None,
-    activations: Sequence[str] = (),
+    activations: Sequence[Named] = (),
+    directions: Sequence[str] = (),
     exhaustive: bool = False,
     shard: tuple[int, int] | None = None,
 ) -> Report:
@@ -47,7 +49,11 @@ def validate(
             not all(folders),
             "against, inputs and shapes need a model",
         ),
-        (exhaustive or activations, not subjects, "exhaustive and activations are for the built-in suite"),
+        (
+            exhaustive or activations or directions,
+            not subjects,
+            "exhaustive, activations and directions are for the built-in suite",
+        ),
         (shard, exhaustive, "a shard is a part of an exhaustive run"),
         (runner, any(folders), "a runner is for a bundle"),
         (tolerance is not None, against is not None, "a tolerance is for comparing against an original"),
@@ -55,6 +61,8 @@ def validate(
     ):
         if used and not is_allowed:
             raise InputError(rule)
+    if unknown := set(directions) - set(DIRECTIONS):
+        raise InputError(f"unknown direction {unknown.pop()!r}; choose from {', '.join(DIRECTIONS)}")
     check_bound("a bound in ULP", max_ulp)
     check_bound("a tolerance", tolerance)
 
@@ -82,10 +90,11 @@ def validate(
     if not subjects:
         from . import builtin
 
-        names = activations or list(ACTIVATIONS)
+        chosen = entries(activations or ACTIVATIONS, directions or DIRECTIONS)
         if exhaustive:
-            report.checks += builtin.check_exhaustively(names, shard or (1, 1), max_ulp)
+            in_float32 = [entry for entry in chosen if entry.dtype == "float32"]
+            report.checks += builtin.check_exhaustively(in_float32, shard or (1, 1), max_ulp)
         else:
-            report.checks += builtin.check_kernels(entries(names), max_ulp, seed)
-            report.checks += builtin.check_exports(entries(names), provider, max_ulp, seed)
+            report.checks += builtin.check_kernels(chosen, max_ulp, seed)
+            report.checks += builtin.check_exports(chosen, provider, max_ulp, seed)
     return report

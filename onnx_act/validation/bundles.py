@@ -13,10 +13,10 @@ from ..build import cpu_bundle, manifest
 from ..cuda import driver, use_bundle
 from ..progress import track
 from . import checker
-from .accuracy import CONTRACT, Standard
 from .cases import cases
 from .report import Check
 from .suite import Runner, check_cases, run_guarded
+from .verdicts import OUR_BOUNDS, Standard
 
 
 def check_bundle(folder: Path, max_ulp: float | None, seed: int, runner: str | None = None) -> Iterator[Check]:
@@ -33,7 +33,7 @@ def check_bundle(folder: Path, max_ulp: float | None, seed: int, runner: str | N
     card, (place, fetch) = driver.device(0).name, gpu_transfers()
     use_bundle(folder)
     try:
-        yield from check(card, lambda batch: (run_guarded(case, place, fetch) for case in batch), CONTRACT)
+        yield from check(card, lambda batch: (run_guarded(case, place, fetch) for case in batch), OUR_BOUNDS)
     finally:
         use_bundle(None)
 

@@ -14,7 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from onnx_act_kernels import toolchain
+from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.errors import InputError, MismatchError, MissingToolError
+from onnx_act_kernels.kernel import counts
 from onnx_act_kernels.targets import Target, runs_here
 
 from ..build import cpu_bundle, signatures
@@ -25,6 +27,7 @@ from .suite import Outputs, Runner
 GREETING = b"onnx-act checker "
 QEMU_CPUS = {"x86_64": "max", "aarch64": "max", "arm": "cortex-a15", "riscv64": "rv64,v=true,vlen=128,vext_spec=v1.0"}
 SECONDS_PER_CALL = 600
+PADDING = 0
 
 
 def local_command(target: Target) -> list[str]:
@@ -46,9 +49,9 @@ def link(bundle: Bundle, program: Path) -> None:
     """A static program around the bundle's own header and archive."""
     calls = []
     for number, entry in enumerate(bundle.entries):
-        names = {name: f"r->params[{at}]" for at, name in enumerate(entry.params)}
-        given = ", ".join(names.get(argument.name, argument.name) for argument in signatures.arguments(entry))
-        calls.append(f"case {number}: onnx_act_{entry.name}({given}); break;\n")
+        given = [f"arrays[{at}]" for at in range(len(entry.inputs) + len(entry.outputs))]
+        given += [*signatures.sizes(entry), *(f"r->scalars[{at}]" for at in range(len(entry.params)))]
+        calls.append(f"case {number}: onnx_act_{entry.name}({', '.join(given)}); break;\n")
     (program.parent / "calls.h").write_text("".join(calls))
     folder, source = bundle.folder.absolute(), Path(__file__).with_suffix(".c")
     arguments = ("-s", "-I", folder, source, folder / cpu_bundle.ARCHIVE, "-o", program)
@@ -70,7 +73,9 @@ def run_cases(command: list[str], bundle: Bundle, cases: list[Case]) -> Iterator
     supported, _, answers = done.stdout.partition(GREETING)[2].partition(b"\n")
     position = 0
     for case in cases:
-        shapes = [case.tensors["x"]] + [case.tensors.get("slope", np.empty(0))] * case.entry.reduces
+        signature = case.entry.signature
+        shapes = [case.tensors["x"] for _ in signature.element_outputs]
+        shapes += [case.tensors[name] for name in signature.broadcasts if signature.summed_outputs]
         if position + 1 + sum(like.nbytes for like in shapes) > len(answers):
             if supported == b"0":
                 raise MissingToolError(f"that processor lacks features of {bundle.target['name']}")
@@ -83,11 +88,13 @@ def run_cases(command: list[str], bundle: Bundle, cases: list[Case]) -> Iterator
 
 
 def _request(bundle: Bundle, case: Case) -> bytes:
-    entry, x, slope = case.entry, case.tensors["x"], case.tensors.get("slope")
-    sizes, slope_size = ((1, 1, x.size), 0) if slope is None else (x.shape, slope.itemsize)
-    flags = (case.offset, case.in_place, entry.backward, x.itemsize, slope_size, entry.reduces)
-    params = [case.params[name] for name in entry.params] + [0] * (8 - len(entry.params))
-    header = struct.pack("<10I8d", bundle.entries.index(entry), *sizes, *flags, *params)
+    """A `request` of `checker.c`, and then the inputs."""
+    entry, x = case.entry, case.tensors["x"]
+    sizes = x.shape if entry.signature.broadcasts else (1, 1, x.size)
+    item_sizes = x.itemsize, DTYPES[entry.computing].size
+    fields = (*sizes, case.offset, case.in_place, *item_sizes, *counts(entry.signature, DTYPES[entry.dtype]).values())
+    scalars = [case.params[name] for name in entry.params]
+    header = struct.pack(f"<14I{len(scalars)}d", bundle.entries.index(entry), *fields, PADDING, *scalars)
     return header + b"".join(case.tensors[name].tobytes() for name in entry.inputs)
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .accuracy import Witness, smallest_normal
 from .jitter import RELATIVE_NOISE
 from .precision import coarsest
+from .ulp import smallest_normal
+from .verdicts import Witness
 
 SHORTEST_SLICE = 8
 SAMPLES = 1 << 16

@@ -15,8 +15,8 @@ from ..models.loading import Model
 from ..models.scope import Node, Scope, attributes, is_standard
 from ..models.traversal import all_nodes, reads
 from ..ort import compatibility, portability
-from .accuracy import epsilon, smallest_normal
 from .precision import FLOATS_COARSE_TO_FINE, LINEAR, Grid, Precision, coarsest, grid_of, rounded_inputs
+from .ulp import epsilon, smallest_normal
 
 RELATIVE_NOISE = {"bfloat16": 2.0**-6, "float16": 2.0**-9, "float32": 2.0**-17, "float64": 2.0**-46}
 """Four times the rounding error in 16 bits. The wider types get more, as long sums are rounded in them at each step."""

@@ -4,26 +4,27 @@ A node is always compared with the reference on its own actual input, so no inhe
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from ..build import host
 from ..definitions.element_types import element_code
-from ..models import sites
+from ..models import finder
 from ..models.loading import Model
 from ..models.scope import Scope
-from ..models.sites import Site
+from ..models.site import Site
 from ..ort import runtime
 from ..ort.taps import Taps
 from ..progress import track
-from .accuracy import CONTRACT, GRAPH_FORM, NOTHING, STOCK, Standard, Verdict, judge
+from .accuracy import judge
 from .cases import hard_values
 from .inputs import Feed
 from .report import SKIPPED, UNPROVEN, Check
 from .suite import call
+from .verdicts import FUNCTION_BODY, GRAPH_FORM, NOTHING, OUR_BOUNDS, STOCK, Standard, Verdict
 
 OURS = "onnx-act"
 REAL, GENERATED, PROBE = "real inputs", "generated inputs", "probe"
@@ -34,19 +35,18 @@ PROBE_ELEMENTS = 1 << 13
 
 
 def sites_of(root: Scope) -> list[Site]:
-    whole = sites.whole_export(root)
-    return [whole] if whole else sites.find(root)
+    whole = finder.whole_export(root)
+    return [whole] if whole else finder.find(root)
 
 
 def tapped_names(site: Site) -> list[str]:
-    return [name for name in (site.dy, site.x, site.slope) if isinstance(name, str)] + site.outputs
+    return [*site.free_inputs.values(), *site.outputs]
 
 
 def split_tapped(site: Site, arrays: list[np.ndarray]) -> tuple[dict[str, np.ndarray], list[np.ndarray]]:
     """A tap's arrays as the entry's inputs and outputs."""
-    count = len(arrays) - len(site.outputs)
-    tensors = dict(zip(site.entry.inputs, arrays[:count], strict=False))
-    return tensors | ({"slope": site.slope} if isinstance(site.slope, np.ndarray) else {}), arrays[count:]
+    count = len(site.free_inputs)
+    return dict(zip(site.free_inputs, arrays, strict=False)) | site.constants, arrays[count:]
 
 
 def check_nodes(
@@ -54,6 +54,7 @@ def check_nodes(
 ) -> Iterator[Check]:
     root, inputs = Scope.of(model.copy()), GENERATED if generated else REAL
     judges = [_Judge(site, provider, max_ulp, inputs) for site in sites_of(root)]
+    host.prepare([judge.site.entry for judge in judges])
     probes = [_probe_model(judge.site) for judge in judges]  # before the taps change the graph
     taps = Taps(root)
     for each in judges:
@@ -69,39 +70,48 @@ def check_nodes(
 class _Judge:
     def __init__(self, site: Site, provider: str, max_ulp: float | None, inputs: str) -> None:
         self.inputs = inputs
-        self.site, self.provider, self.visits, self.seen_slope = site, provider, 0, site.slope
+        self.site, self.provider, self.visits = site, provider, 0
         self.name = f"{site.label} [{site.entry.name}]"
-        # A function body may be the standard operator or the graph form.
-        stock = replace(STOCK, max_ulp=GRAPH_FORM.max_ulp) if site.is_custom else STOCK
-        stock = GRAPH_FORM if site.nodes is site.scope.nodes else stock
+        self.broadcasts = {name: site.constants.get(name) for name in site.entry.signature.broadcasts}
+        """As last seen. None for one that is computed, and that no input has reached."""
+        stock = GRAPH_FORM if site.is_whole_export else FUNCTION_BODY if site.is_custom else STOCK
         self.stock_name = f"ONNX Runtime {provider.removesuffix('ExecutionProvider')}"
-        self.standards: dict[str, Standard] = {self.stock_name: stock.held_to(max_ulp), OURS: CONTRACT.held_to(max_ulp)}
+        self.standards: dict[str, Standard] = {
+            self.stock_name: stock.held_to(max_ulp),
+            OURS: OUR_BOUNDS.held_to(max_ulp),
+        }
         self.verdicts: dict[tuple[str, str], Verdict] = {}
 
     def visit(self, arrays: list[np.ndarray]) -> None:
         self.visits += 1
         if self.visits <= MAX_VISITS:
             tensors, outputs = split_tapped(self.site, arrays)
-            self.seen_slope = np.array(tensors["slope"]) if "slope" in tensors else None
-            if "slope" in tensors:
-                self.site.check_shapes(tensors["slope"].shape, tensors["x"].shape)
+            for name in self.broadcasts:
+                self.broadcasts[name] = np.array(tensors[name])
+                self.site.check_shapes(name, tensors[name].shape, tensors["x"].shape)
             self._judge(self.inputs, tensors, outputs)
 
     def probe(self, model: onnx.ModelProto) -> None:
         site, entry = self.site, self.site.entry
-        slope_type = entry.computing if site.is_custom else entry.dtype
-        slope = np.array([0.25, -2]).astype(slope_type) if isinstance(self.seen_slope, str) else self.seen_slope
+        broadcasts = {
+            name: np.array([0.25, -2]).astype(site.type_of(name)) if seen is None else seen
+            for name, seen in self.broadcasts.items()
+        }
         values = np.arange(256, dtype=np.uint8).view(entry.dtype) if entry.quantized else hard_values(entry.dtype)
-        x = _spread(values, () if slope is None else slope.shape, model)
-        tensors = {"dy": np.roll(x, 3), "x": x} if entry.backward else {"x": x}
-        tensors |= {} if slope is None else {"slope": slope}
-        feed = {name: tensors[role] for role, name in _free_inputs(site).items()}
+        x = _spread(values, np.broadcast_shapes(*(value.shape for value in broadcasts.values())), model)
+        others = [name for name in entry.signature.elements if name != "x"]
+        tensors = {name: np.roll(x, 3 + 4 * at) for at, name in enumerate(others)} | {"x": x} | broadcasts
+        feed = {name: tensors[role] for role, name in site.free_inputs.items()}
+        # One value may be two of the node's inputs.
+        tensors |= {role: feed[name] for role, name in site.free_inputs.items()}
         session = runtime.session(model.SerializeToString(), runtime.options(threads=1), self.provider)
         self._judge(PROBE, tensors, runtime.run(session, feed))
 
     def _judge(self, inputs: str, tensors: dict[str, np.ndarray], stock_outputs: list[np.ndarray]) -> None:
         entry, params = self.site.entry, self.site.params
-        stock_outputs = stock_outputs[:1] + [sums.reshape(tensors["slope"].shape) for sums in stock_outputs[1:]]
+        count = len(entry.signature.element_outputs)
+        sums = zip(stock_outputs[count:], self.broadcasts, strict=False)
+        stock_outputs = stock_outputs[:count] + [total.reshape(tensors[name].shape) for total, name in sums]
         for runner, outputs in ((self.stock_name, stock_outputs), (OURS, call(entry, tensors, params))):
             verdict = judge(entry, tensors, params, outputs, self.standards[runner])
             self.verdicts[runner, inputs] = verdict.merge(self.verdicts.get((runner, inputs), NOTHING))
@@ -117,22 +127,14 @@ class _Judge:
             yield check(PROBE, self.verdicts[runner, PROBE])
 
 
-def _free_inputs(site: Site) -> dict[str, str]:
-    return {
-        role: name for role, name in (("dy", site.dy), ("x", site.x), ("slope", site.slope)) if isinstance(name, str)
-    }
-
-
 def _probe_model(site: Site) -> onnx.ModelProto:
     """The site's own nodes alone, on inputs of any shape."""
-    scope, entry, free = site.scope, site.entry, _free_inputs(site)
+    scope, free = site.scope, site.free_inputs
     defined = {name for node in site.nodes for name in node.output} | set(free.values())
     constants = {
         name: scope.constant(name) for node in site.nodes for name in node.input if name and name not in defined
     }
-    types = {
-        name: entry.computing if role == "slope" and site.is_custom else entry.dtype for role, name in free.items()
-    }
+    types = {name: site.type_of(role) for role, name in free.items()}
     graph = helper.make_graph(
         site.nodes,
         "probe",
@@ -148,14 +150,14 @@ def _probe_model(site: Site) -> onnx.ModelProto:
     )
 
 
-def _spread(values: np.ndarray, slope_shape: tuple[int, ...], model: onnx.ModelProto) -> np.ndarray:
-    """Along a new first axis, shifted from one slope to the next so that a few rows still hold every value."""
-    rank = max([len(slope_shape), *(len(tensor.dims) for tensor in model.graph.initializer)])
-    count = int(np.prod(slope_shape))
+def _spread(values: np.ndarray, channel_shape: tuple[int, ...], model: onnx.ModelProto) -> np.ndarray:
+    """Along a new first axis, shifted from one channel to the next so that a few rows still hold every value."""
+    rank = max([len(channel_shape), *(len(tensor.dims) for tensor in model.graph.initializer)])
+    count = int(np.prod(channel_shape))
     rows = (
         len(values)
         if values.itemsize == 1 and count <= 4096
         else max(2, min(len(values), PROBE_ELEMENTS // max(count, 1)))
     )
     index = np.arange(rows)[:, None] + np.arange(count) * rows
-    return values[index % len(values)].reshape((rows,) + (1,) * (rank - len(slope_shape)) + slope_shape)
+    return values[index % len(values)].reshape((rows,) + (1,) * (rank - len(channel_shape)) + channel_shape)

@@ -9,7 +9,7 @@ from typing import Any
 from onnx_act_kernels import files
 
 from ..documents import printable, read_versioned_json, to_json
-from .accuracy import Verdict, Witness
+from .verdicts import Verdict, Witness
 
 FORMAT, VERSION = "onnx-act report", 1
 PASS, FAIL, UNPROVEN, SKIPPED = "pass", "fail", "unproven", "skipped"
@@ -115,5 +115,6 @@ def _explain(verdict: Verdict) -> str:
     if math.isinf(verdict.worst_ulp):
         return "a NaN, an infinity or the sign of a zero differs; no tolerance would pass"
     needed = math.ceil(verdict.worst_ulp * 100) / 100
-    advice = "" if verdict.witness.output == "dslope" else f"; --max-ulp {needed:.12g} would pass"
+    is_sum = not verdict.witness.inputs
+    advice = "" if is_sum else f"; --max-ulp {needed:.12g} would pass"
     return f"{verdict.worst_ulp:.3g} ULP against a bound of {verdict.bound:.3g}{advice}"

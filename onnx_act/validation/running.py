@@ -10,11 +10,11 @@ import onnxruntime as ort
 
 from onnx_act_kernels.errors import InputError
 
-from ..models import sites
+from ..models import finder
 from ..models.loading import Model, Source, open_model
 from ..models.scope import Scope
 from ..models.traversal import all_nodes
-from ..ort import compatibility, portability, runtime
+from ..ort import compatibility, library, portability, runtime
 from .inputs import Feed
 
 MAX_TENSOR_ELEMENTS = 1 << 30
@@ -29,7 +29,7 @@ class Run(NamedTuple):
     library: bool = False
 
     def session(self, optimize: bool = True) -> ort.InferenceSession:
-        settings = runtime.options(library=self.library)
+        settings = runtime.options(library=library.for_model(self.model) if self.library else None)
         if not optimize:
             settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         return runtime.session(self.model.proto.SerializeToString(), settings, self.provider, self.model.folder)
@@ -49,8 +49,8 @@ def open_runnable(source: Source | Model) -> Model:
         for name in scope.producers:
             if prod(dim for dim in scope.type(name).shape or () if isinstance(dim, int)) > MAX_TENSOR_ELEMENTS:
                 raise InputError(f"{model.label}: the tensor {name!r} has over {MAX_TENSOR_ELEMENTS:,} elements")
-    for site in sites.find(root):
-        site.check_slope()
+    for site in finder.find(root):
+        site.check_broadcasts()
     portability.supply_missing_kernels(root)
     return model
 

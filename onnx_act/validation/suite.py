@@ -1,16 +1,16 @@
 """Runs the cases of each catalogue entry on some implementation, and judges what comes back."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..arrays import functions
-from ..definitions.catalogue import Entry
-from .accuracy import NOTHING, Standard, Verdict, Witness, judge
+from ..arrays import dispatch
+from ..definitions.activation import Entry
+from .accuracy import judge
 from .cases import Case
 from .report import Check
+from .verdicts import NOTHING, Standard, Verdict, Witness
 
 Outputs = list[np.ndarray]
 Runner = Callable[[list[Case]], Iterable[Outputs | None]]
@@ -23,33 +23,32 @@ def check_cases(subject: str, runner_name: str, runner: Runner, cases: list[Case
 
     Only our own kernels promise the same bits at every position. Another runtime's need only keep the bound.
     """
-    entry, first = cases[0].entry, np.empty(0)
+    entry = cases[0].entry
+    first: Outputs = []
     verdicts: dict[str, Verdict] = {}
     for case, outputs in zip(cases, runner(cases), strict=True):
         group = "default parameters" if entry.activation.are_defaults(case.params) else "other parameters"
         if outputs is None:
             verdict, cause = Verdict(False, np.inf, 0, 1), "wrote outside its output"
         elif case.prefix_of_first and not standard.foreign:
-            verdict = _same_bits(entry, case.tensors["x"], outputs[0], first[..., : outputs[0].shape[-1]])
+            verdict = NOTHING
+            for name, actual, whole in zip(entry.signature.element_outputs, outputs, first, strict=False):
+                verdict = verdict.merge(_same_bits(name, case.tensors["x"], actual, whole[..., : actual.shape[-1]]))
             cause = "a result depends on its position"
         else:
             verdict, cause = judge(entry, case.tensors, case.params, outputs, standard), ""
-            first = outputs[0] if case is cases[0] else first
+            first = outputs if case is cases[0] else first
         if cause and not verdict.ok:
-            where = f"shape {case.tensors['x'].shape}, offset {case.offset}" + ", in place" * case.in_place
+            where = f"shape {case.tensors['x'].shape}, offset {case.offset}"
+            if case.in_place:
+                where += ", in place"
             return [Check.of(subject, entry.name, runner_name, group, verdict, f"{cause} at {where}")]
         verdicts[group] = verdicts.get(group, NOTHING).merge(verdict)
     return [Check.of(subject, entry.name, runner_name, group, verdict) for group, verdict in verdicts.items()]
 
 
-def by_name(entry: Entry) -> Callable[..., Any]:
-    """The public function for an entry, taking its tensors and parameters as keywords."""
-    return partial(getattr(functions, "quantized" if entry.quantized else entry.direction), entry.activation.name)
-
-
 def call(entry: Entry, tensors: dict[str, Any], params: dict[str, float], out: Any = None) -> list[Any]:
-    result = by_name(entry)(**tensors, **params, out=out)
-    return list(result) if entry.reduces else [result]
+    return dispatch.call(entry, tensors | params, out)
 
 
 def run_guarded(
@@ -65,7 +64,7 @@ def run_guarded(
         placed = place(buffer)
         return placed, placed[start : start + x.size].reshape(x.shape)
 
-    buffers = {name: guarded(tensor) for name, tensor in case.tensors.items() if name != "slope"}
+    buffers = {name: guarded(case.tensors[name]) for name in case.entry.signature.elements}
     whole, out = buffers[case.entry.inputs[0]] if case.in_place else guarded(None)
     tensors = {name: buffers[name][1] if name in buffers else place(tensor) for name, tensor in case.tensors.items()}
     outputs = [fetch(output) for output in call(case.entry, tensors, case.params, out)]
@@ -78,12 +77,12 @@ def run_on_host(cases: list[Case]) -> Iterable[Outputs | None]:
     return (run_guarded(case, np.asarray, np.asarray) for case in cases)
 
 
-def _same_bits(entry: Entry, x: np.ndarray, actual: np.ndarray, expected: np.ndarray) -> Verdict:
+def _same_bits(output: str, x: np.ndarray, actual: np.ndarray, expected: np.ndarray) -> Verdict:
     unsigned = f"u{actual.itemsize}"
     with np.errstate(invalid="ignore"):
         differs = (actual.view(unsigned) != expected.view(unsigned)) & ~((actual != actual) & (expected != expected))
     if not differs.any():
         return NOTHING._replace(elements=actual.size)
     at = tuple(map(int, np.argwhere(differs)[0]))
-    witness = Witness(entry.outputs[0], at, {"x": float(x[at])}, float(expected[at]), float(actual[at]))
+    witness = Witness(output, at, {"x": float(x[at])}, float(expected[at]), float(actual[at]))
     return Verdict(False, np.inf, 0, actual.size, witness)

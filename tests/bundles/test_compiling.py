@@ -41,6 +41,7 @@ def test_the_manifest(built):
         "direction": "forward",
         "dtype": "float32",
         "max_ulp": {"default_parameters": 1, "other_parameters": 3},
+        "conditioned": {"default_parameters": False, "other_parameters": False},
     }
     assert document["tools"].keys() == {"apache-tvm", "ziglang"}
     assert document["sha256"].keys() == contents(built).keys() - {manifest.NAME}

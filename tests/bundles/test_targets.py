@@ -14,12 +14,17 @@ import pytest
 
 import onnx_act as oa
 from count_instructions import disassemble, loops
-from helpers import assert_passed
+from helpers import EVERYTHING, FLOAT_PRIMITIVES, WHERE_SLOW, assert_passed, one_primitive
 from onnx_act.build import cpu_bundle
 from onnx_act.build.bundles import compile_bundle
+from onnx_act.definitions import formulas
 from onnx_act.definitions.catalogue import entries
 from onnx_act.validation import checker
+from onnx_act.validation.cases import cases
+from onnx_act.validation.suite import check_cases
+from onnx_act.validation.verdicts import Standard
 from onnx_act_kernels import toolchain
+from onnx_act_kernels.primitives import PRIMITIVES
 from onnx_act_kernels.targets import TARGETS
 
 # A float32 instruction on whole vectors, and the byte lookup of the int8 kernels.
@@ -32,6 +37,7 @@ INSTRUCTIONS = {
     "riscv64": (r"^v(m?f|merge)", r"^vluxei"),
     "wasm32": (r"^f32x4\.", r"^i8x16\.swizzle"),
 }
+WIDE_TYPES = ("float32", "float64")
 each_target = pytest.mark.parametrize("name", TARGETS)
 
 
@@ -50,11 +56,26 @@ def need_runner(target):
 
 
 @each_target
-def test_it_keeps_the_contract(name, whole_bundle):
+def test_it_keeps_the_bounds(name, whole_bundle):
     need_runner(TARGETS[name])
     report = oa.validate(whole_bundle(name).folder)
     assert_passed(report.checks)
-    assert {check.name for check in report.checks} == {entry.name for entry in entries()}
+    assert {check.name for check in report.checks} == {entry.name for entry in entries(WHERE_SLOW)}
+
+
+@each_target
+def test_every_primitive_keeps_its_bound_and_calls_nothing(name, tmp_path):
+    if not EVERYTHING:
+        pytest.skip("set ONNX_ACT_TEST_EVERYTHING")
+    need_runner(TARGETS[name])
+    own = {op: one_primitive(op) for op in FLOAT_PRIMITIVES}
+    bundle = compile_bundle(name, tmp_path, activations=list(own.values()), directions=["forward"], dtypes=WIDE_TYPES)
+    assert_needs_no_library(bundle)
+    with checker.runner(bundle) as (how, run):
+        for op, activation in own.items():
+            standard = Standard.of_target(TARGETS[name]).held_to(PRIMITIVES[op].max_ulp)
+            for entry in entries([activation], ["forward"], WIDE_TYPES):
+                assert_passed(check_cases(name, how, run, list(cases(entry, lengths=False)), standard))
 
 
 @pytest.mark.parametrize("aliasing_bytes", [0, 4096], ids=["upwards", "downwards"])
@@ -69,19 +90,25 @@ def test_the_512_bit_schedules_split_onto_narrower_registers(aliasing_bytes, tmp
 @each_target
 def test_main_loops_are_vectorised_and_nothing_is_called(name, whole_bundle):
     need("llvm-objdump")
-    kernels = {key: code for key, code in disassemble(whole_bundle(name)).items() if re.search("_(f32|i8|u8)_", key)}
-    assert len(kernels) == 25
-    for key, code in kernels.items():
-        wanted = INSTRUCTIONS[name][bool(re.search("[iu]8_flat", key))]
+    machine_code = disassemble(whole_bundle(name))
+    kernels = map(formulas.kernel, entries(WHERE_SLOW, dtypes=("float32", "int8", "uint8")))
+    for kernel, layout in [(kernel, layout) for kernel in kernels for layout in kernel.layouts]:
+        key = f"{kernel.name}_{layout}"
+        arithmetic, lookup = INSTRUCTIONS[name]
+        code, wanted = machine_code[key], lookup if kernel.is_tabulated else arithmetic
         assert any(re.search(wanted, text) for loop in loops(code) for text in loop), key
         assert not [text for _, text in code if re.match(r"(call\w*|blx?|blr|jalr?|tail)\s", text)], key
 
 
 @each_target
 def test_the_kernels_need_no_library(name, whole_bundle):
+    assert_needs_no_library(whole_bundle(name))
+
+
+def assert_needs_no_library(bundle):
     need("llvm-nm")
     listing = subprocess.run(
-        ["llvm-nm", "-u", whole_bundle(name).folder / cpu_bundle.ARCHIVE], capture_output=True, text=True, check=True
+        ["llvm-nm", "-u", bundle.folder / cpu_bundle.ARCHIVE], capture_output=True, text=True, check=True
     )
     needed = {symbol for symbol in re.findall(r" U (\S+)", listing.stdout) if not symbol.startswith("onnx_act_tvm_")}
     # The linker's own symbols, the compiler's integer helpers on 32-bit Arm, the feature query, and struct copies.
@@ -93,9 +120,15 @@ def test_the_kernels_need_no_library(name, whole_bundle):
     ), needed
 
 
-def test_the_float32_forward_kernels_add_under_16_kb_on_aarch64(whole_bundle, tmp_path):
-    calls = "".join(f"(void *)onnx_act_{entry.name}, " for entry in entries(directions=["forward"], dtypes=["float32"]))
-    folder, sizes = whole_bundle("aarch64").folder, []
+def test_five_float32_forward_kernels_add_under_16_kb_on_aarch64(tmp_path):
+    five, others = ("relu", "leaky_relu", "prelu", "elu", "selu"), ("gelu", "snake")
+    calls = "".join(
+        f"(void *)onnx_act_{entry.name}, " for entry in entries(five, directions=["forward"], dtypes=["float32"])
+    )
+    folder, sizes = (
+        compile_bundle("aarch64", tmp_path / "bundle", activations=five + others, dtypes=["float32"]).folder,
+        [],
+    )
     for used in ("0", calls):
         (tmp_path / "main.c").write_text(
             f'#include "onnx_act.h"\nvoid *volatile f[] = {{{used}}};\nint main(void) {{ return !f[0]; }}'

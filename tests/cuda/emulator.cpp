@@ -15,6 +15,8 @@ template <class T> static T min(T a, T b) { return a < b ? a : b; }
 template <class T> static T max(T a, T b) { return a > b ? a : b; }
 static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 static double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+static float sqrt(float x) { return __builtin_sqrtf(x); }
+static double sqrt(double x) { return __builtin_sqrt(x); }
 
 // A GPU faults on a misaligned vector, and so does the alignment check that this is compiled with.
 struct __attribute__((aligned(16))) uint4 { unsigned x, y, z, w; };

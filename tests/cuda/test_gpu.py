@@ -10,42 +10,42 @@ import numpy as np
 import pytest
 
 import onnx_act as oa
-from onnx_act.definitions.catalogue import FLOAT_TYPES, entries
-from onnx_act.validation.accuracy import CONTRACT, judge
+from onnx_act.definitions.catalogue import entries
+from onnx_act.validation.accuracy import judge
 from onnx_act.validation.bundles import gpu_transfers
-from onnx_act.validation.cases import Case, cases, sloped_tensors
+from onnx_act.validation.cases import Case, cases, channel_tensors
 from onnx_act.validation.suite import check_cases, run_guarded
+from onnx_act.validation.verdicts import OUR_BOUNDS
+from onnx_act_kernels.dtypes import FLOAT_TYPES
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU and PyTorch with CUDA")
 
 
-def assert_contract(batch, place, fetch):
+def assert_bounds(batch, place, fetch):
     checks = check_cases(
-        "gpu", "gpu", lambda given: (run_guarded(case, place, fetch) for case in given), batch, CONTRACT
+        "gpu", "gpu", lambda given: (run_guarded(case, place, fetch) for case in given), batch, OUR_BOUNDS
     )
     assert [check.describe() for check in checks if check.status != "pass"] == []
 
 
 @pytest.mark.parametrize("entry", entries(dtypes=FLOAT_TYPES), ids=lambda entry: entry.name)
-def test_contract_on_torch_tensors(entry):
+def test_the_bounds_on_torch_tensors(entry):
     batch = list(cases(entry, 8192))
-    assert_contract(
-        [case for at, case in enumerate(batch) if not case.prefix_of_first or at % 9 == 0], *gpu_transfers()
-    )
+    assert_bounds([case for at, case in enumerate(batch) if not case.prefix_of_first or at % 9 == 0], *gpu_transfers())
 
 
 @pytest.mark.parametrize("entry", entries(dtypes=("float32", "float16")), ids=lambda entry: entry.name)
-def test_contract_on_cupy_arrays(entry):
+def test_the_bounds_on_cupy_arrays(entry):
     cupy = pytest.importorskip("cupy")
-    assert_contract(list(cases(entry, 8192, lengths=False)), cupy.asarray, cupy.asnumpy)
+    assert_bounds(list(cases(entry, 8192, lengths=False)), cupy.asarray, cupy.asnumpy)
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES)
 @pytest.mark.parametrize("shape", [(8, 64, 3136), (70000, 64, 1), (1, 1, 3000001), (64, 512, 49), (3, 5, 70001)])
 def test_large_slope_gradients_are_right_and_repeatable(shape, dtype):
     (entry,) = entries(["prelu"], ["backward"], [dtype])
-    tensors = sloped_tensors(entry, shape, np.random.default_rng(0))
+    tensors = channel_tensors(entry, shape, np.random.default_rng(0))
     runs = [run_guarded(Case(entry, tensors, offset=offset), *gpu_transfers()) for offset in (0, 0, 1)]
     assert judge(entry, tensors, {}, runs[0]).ok
     assert len({outputs[1].tobytes() for outputs in runs}) == 1

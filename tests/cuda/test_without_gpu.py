@@ -8,41 +8,47 @@ import re
 import struct
 import subprocess
 import sys
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import onnx_act as oa
+from helpers import EVERYTHING, FLOAT_PRIMITIVES, WHERE_SLOW, defined, one_primitive
 from onnx_act.arrays import strides
 from onnx_act.arrays.numpy_arrays import NumPy
 from onnx_act.build import cuda_bundle, manifest
 from onnx_act.build.bundles import compile_bundle
 from onnx_act.cuda import driver, launcher
-from onnx_act.definitions.catalogue import DTYPES, FLOAT_TYPES, entries
-from onnx_act.validation.accuracy import CONTRACT
-from onnx_act.validation.cases import Case, cases, sloped_tensors
+from onnx_act.definitions.catalogue import entries
+from onnx_act.validation.cases import Case, cases, channel_tensors
 from onnx_act.validation.suite import check_cases, run_guarded
+from onnx_act.validation.verdicts import OUR_BOUNDS
 from onnx_act_kernels import toolchain
 from onnx_act_kernels.cuda import geometry
+from onnx_act_kernels.dtypes import DTYPES, FLOAT_TYPES
+from onnx_act_kernels.kernel import c_name
+from onnx_act_kernels.primitives import PRIMITIVES
 
 pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda extra")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the emulator is for Linux")
 HERE = Path(__file__).parent
 ARCHITECTURES = (80, 87, 90)
-ENTRIES = entries(dtypes=FLOAT_TYPES)
+TWO_SUMS = defined("s = Mul(x, b) t = Tanh(s) y = Mul(t, a)", "x a b", name="two_sums")
+CHOSEN = [*dict.fromkeys(("leaky_relu", *WHERE_SLOW)), TWO_SUMS]
+ENTRIES = entries(CHOSEN, dtypes=FLOAT_TYPES)
 
 
 @pytest.fixture(scope="module")
 def bundle(tmp_path_factory):
-    return compile_bundle("cuda-sm_80,sm_87,cuda-sm_90", tmp_path_factory.mktemp("cuda")).folder
+    return compile_bundle("cuda-sm_80,sm_87,cuda-sm_90", tmp_path_factory.mktemp("cuda"), activations=CHOSEN).folder
 
 
 def launches():
     for entry in ENTRIES:
-        for launch in geometry.symbolic_plan(entry.inputs, DTYPES[entry.dtype].size)[0]:
-            yield geometry.symbol(entry.name, launch.layout), entry, launch
+        for launch in geometry.symbolic_plan(entry.signature, DTYPES[entry.dtype].size)[0]:
+            yield geometry.symbol(entry.kernel_name, launch.layout), entry, launch
 
 
 def cuobjdump(bundle, architecture, option):
@@ -59,13 +65,11 @@ def cuobjdump(bundle, architecture, option):
 def test_machine_code_has_128_bit_accesses_and_no_spills(bundle, architecture):
     code = dict(part.split("\n", 1) for part in cuobjdump(bundle, architecture, "-sass").split("Function : ")[1:])
     assert code.keys() == {symbol for symbol, _, _ in launches()}
-    for symbol, text in code.items():
-        assert not re.search(r"\b(STL|LDL)\b|MUFU\.EX2", text), symbol
-        layout = symbol.rpartition("_")[2]
-        vectors = (
-            geometry.VECTORS.get(layout, 0)
-            or (layout == "flat") * geometry.VECTORS["backward" if "backward" in symbol else "forward"]
-        )
+    for symbol, entry, launch in launches():
+        text = code[symbol]
+        assert not re.search(r"\b(STL|LDL)\b|MUFU\.(EX2|LG2|SIN|COS|TANH)", text), symbol
+        per_layout = {"planar": geometry.PLANAR_VECTORS, "packed": geometry.PACKED_VECTORS, "finish": 0}
+        vectors = per_layout.get(launch.layout, geometry.flat_vectors(entry.signature))
         assert min(text.count("LDG.E.128"), text.count("STG.E.128")) >= vectors, symbol
     assert ".ftz" not in (bundle / f"onnx_act_sm_{architecture}.ptx").read_text()
 
@@ -93,8 +97,9 @@ def test_the_manifest_gives_each_kernels_argument_order(bundle):
     ]
     assert len(described) == len(list(launches()))
     for launch in described:
+        expected = [name if name in launch["sizes"] else c_name(name) for name in launch["arguments"]]
         threads, parameters = re.search(rf"\((\d+)\) {launch['symbol']}\((.*?)\)", source).groups()
-        assert (int(threads), re.findall(r"(\w+)(?:,|$)", parameters)) == (launch["threads"], launch["arguments"])
+        assert (int(threads), re.findall(r"(\w+)(?:,|$)", parameters)) == (launch["threads"], expected)
 
 
 def build_emulator(source, folder):
@@ -142,18 +147,17 @@ class EmulatedArrays(NumPy):
     def empty(self, shape, dtype, x):
         return np.full(shape, np.nan, dtype)  # shows a partial sum that is read but was never written
 
-    def launch(self, entry, arrays, sizes, params):
-        addresses = [None if array is None else array.ctypes.data for array in arrays]
-        launcher.launch(self, entry, arrays[3], addresses, sizes, params, 0, 0)
+    def launch(self, entry, inputs, outputs, sizes, params):
+        addresses, queue = [array.ctypes.data for array in (*inputs, *outputs)], launcher.Queue(device=0, stream=0)
+        launcher.launch(entry, addresses, sizes, params, queue, partial(self.scratch, inputs[0]))
 
 
-def failures_on(library, bundle, batch):
+def failures_on(library, bundle, batch, standard=OUR_BOUNDS):
     """Through the real launcher, with only the driver replaced."""
 
     def call(entry, tensors, params, out):
-        x, dy, slope = map(tensors.get, ("x", "dy", "slope"))
-        result = strides.run(EmulatedArrays(), entry, x, dy, out, tuple(params.values()), slope, None)
-        return list(result) if entry.reduces else [result]
+        inputs = [tensors[name] for name in entry.inputs]
+        return strides.run(EmulatedArrays(), entry, inputs, tuple(params.values()), axis=None, out=out)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(driver, "device", cache(lambda ordinal: EmulatedDevice(library)))
@@ -163,7 +167,7 @@ def failures_on(library, bundle, batch):
             "emulator",
             lambda given: (run_guarded(c, np.asarray, np.asarray, call) for c in given),
             batch,
-            CONTRACT,
+            standard,
         )
         launcher.use_bundle(None)
     return [check.describe() for check in checks if check.status != "pass"]
@@ -171,8 +175,8 @@ def failures_on(library, bundle, batch):
 
 def batch_for(entry):
     batch = [case for at, case in enumerate(cases(entry, 8192)) if not case.prefix_of_first or at < 80 or at % 13 == 0]
-    shapes = [(3, 2, 4100), (20, 3, 70), (5000, 8, 1)] if entry.activation.has_slope else []
-    return batch + [Case(entry, sloped_tensors(entry, shape, np.random.default_rng(0))) for shape in shapes]
+    shapes = [(3, 2, 4100), (20, 3, 70), (5000, 8, 1)] if entry.signature.broadcasts else []
+    return batch + [Case(entry, channel_tensors(entry, shape, np.random.default_rng(0))) for shape in shapes]
 
 
 @pytest.fixture(scope="module")
@@ -181,8 +185,22 @@ def emulator(bundle, tmp_path_factory):
 
 
 @pytest.mark.parametrize("entry", ENTRIES, ids=lambda entry: entry.name)
-def test_the_kernels_logic_keeps_the_contract(entry, emulator, bundle):
+def test_the_kernels_logic_keeps_the_bounds(entry, emulator, bundle):
     assert failures_on(emulator, bundle, batch_for(entry)) == []
+
+
+@pytest.mark.skipif(not EVERYTHING, reason="set ONNX_ACT_TEST_EVERYTHING")
+def test_every_primitive_keeps_its_bound_and_calls_nothing(tmp_path):
+    own, types = {op: one_primitive(op) for op in FLOAT_PRIMITIVES}, ("float32", "float64")
+    folder = compile_bundle(
+        "cuda-sm_90", tmp_path / "bundle", activations=list(own.values()), directions=["forward"], dtypes=types
+    ).folder
+    assert not re.search(r"\bcall\b|\.approx|\.ftz", (folder / "onnx_act_sm_90.ptx").read_text())
+    library = build_emulator((folder / cuda_bundle.SOURCE).read_text(), tmp_path)
+    for op, activation in own.items():
+        for entry in entries([activation], ["forward"], types):
+            batch = list(cases(entry, lengths=False))
+            assert failures_on(library, folder, batch, OUR_BOUNDS.held_to(PRIMITIVES[op].max_ulp)) == []
 
 
 @pytest.mark.parametrize(
@@ -247,12 +265,11 @@ def test_the_driver_calls_go_through_the_real_bindings_and_are_checked(emulator,
     toolchain.zig("cc", "-w", "-shared", "-fPIC", *sources, "-lm", "-o", "libcuda.so.1", cwd=tmp_path)
     code = """if True:
         import sys, numpy as np
-        from onnx_act.arrays.numpy_arrays import NUMPY
         from onnx_act.definitions.catalogue import entries
         from onnx_act.cuda import driver, launcher
         x, (entry,) = np.float32([-4, 1, -2]), entries(["leaky_relu"], ["forward"], ["float32"])
         for stream in (77, 5):
-            launcher.launch(NUMPY, entry, x, [x.ctypes.data, None, None, x.ctypes.data], (1, 1, 3), (0.5,), 0, stream)
+            launcher.launch(entry, [x.ctypes.data] * 2, (1, 1, 3), (0.5,), launcher.Queue(0, stream), None)
             print(driver.device(0).name, driver.device(0).architecture, x.tolist(), "tvm" in sys.modules)"""
     environment = os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "ONNX_ACT_CUDA_BUNDLE": str(bundle)}
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)

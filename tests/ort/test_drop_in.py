@@ -302,7 +302,7 @@ def test_another_provider_sees_standard_operators_in_an_optimised_file(kind, mon
         feed = {value.name: normal(3, 2).astype(dtype) for value in net.graph.input}
     assert "onnx_act" in {node.domain for node in optimised.graph.node}
     monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", runtime.CPU])
-    options = runtime.options(1, library=True)
+    options = runtime.options(1, oa.get_library_path())
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.optimized_model_filepath = str(tmp_path / "seen.onnx")
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):

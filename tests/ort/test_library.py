@@ -52,7 +52,9 @@ def test_an_illegal_slope_at_run_time_names_both_shapes():
 
 def test_shapes_are_inferred_but_an_unknown_rank_is_not_taken_for_a_scalar():
     text = "g (float%s x) => (float[] y, int64[] s) { y = onnx_act.Relu(x) s = Shape(y) }"
-    session = ort.InferenceSession(model(text % "[N, 3]", domains=OURS).SerializeToString(), runtime.options(1, True))
+    session = ort.InferenceSession(
+        model(text % "[N, 3]", domains=OURS).SerializeToString(), runtime.options(1, oa.get_library_path())
+    )
     assert session.get_outputs()[0].shape == ["N", 3]
     assert run(model(text % "[]", domains=OURS), {"x": normal(2, 3)}, True)[1].tolist() == [2, 3]
 
@@ -63,7 +65,7 @@ def test_an_input_that_is_still_needed_is_not_overwritten():
 
 
 def test_on_the_sessions_threads_and_registered_twice():
-    options, x = runtime.options(3, library=True), normal(1_000_003)
+    options, x = runtime.options(3, oa.get_library_path()), normal(1_000_003)
     options.register_custom_ops_library(oa.get_library_path())
     session = ort.InferenceSession(oa.export("selu", form="custom").SerializeToString(), options)
     del options

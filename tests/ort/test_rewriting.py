@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import onnx_act as oa
 from helpers import assert_same, conv_net, model, normal, op_types, run, saved
 from onnx_act.definitions.catalogue import ACTIVATIONS
-from onnx_act.models import sites
+from onnx_act.models import finder
 from onnx_act.models.loading import open_model
 from onnx_act.models.scope import Scope
 from onnx_act.ort import runtime
@@ -43,7 +43,7 @@ def spelled(text, constants):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_each_spelling_of_prelu_is_found(spelling):
     net = spelled(*SPELLINGS[spelling])
-    (site,) = sites.find(Scope.of(open_model(net)))
+    (site,) = finder.find(Scope.of(open_model(net)))
     assert (site.entry.name, site.slope.ravel().tolist()) == ("prelu_f32", SLOPE.tolist())
     assert_same(net, {"x": normal(2, 3, 8, 8)}, replaced=1)
     assert oa.validate(net).ok
@@ -75,7 +75,7 @@ def test_near_misses_keep_their_own_meaning(body):
         wide=normal(3, 2),
         infinite=[np.inf, 1.0],
     )
-    assert all(len(site.nodes) == 1 for site in sites.find(Scope.of(open_model(graph))))
+    assert all(len(site.nodes) == 1 for site in finder.find(Scope.of(open_model(graph))))
     assert_same(graph, {"x": np.float32([[0.5, -0.5]])})
 
 
@@ -201,7 +201,7 @@ def test_quantised_activations_are_fused_and_add_no_transposes(activation, dtype
     net = quantized_net(activation, dtype)
     assert_same(net, {"x": normal(1, 8, 6, 6)}, replaced=1, tolerance=1e-6)
     assert oa.validate(net).ok
-    options = runtime.options(1, library=True)
+    options = runtime.options(1, oa.get_library_path())
     options.optimized_model_filepath = str(tmp_path / "final.onnx")
     runtime.session(oa.optimize(net).SerializeToString(), options)
     final = op_types(onnx.load(options.optimized_model_filepath))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import onnx_act as oa
+from onnx_act.definitions.catalogue import find
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
@@ -111,9 +112,10 @@ def test_overwriting_a_saved_tensor_is_noticed(overwrite):
 def test_opcheck(name, extra, layout):
     x, *rest = inputs(extra, torch.float32)
     x = LAYOUTS[layout](x.detach()).requires_grad_()
-    weight, params = (rest[0], []) if name == "prelu" else (None, list(extra) or [1.5, 2.0] * (name == "selu"))
-    assert set(torch.library.opcheck(operators.forward, (x, weight, name, params)).values()) == {"SUCCESS"}
-    plain = (x.detach(), x.detach(), None if weight is None else weight.detach(), name, params)
+    params = list(find(name).defaults.values())
+    tensors, axis = ([x, rest[0]], 1) if name == "prelu" else ([x], None)
+    assert set(torch.library.opcheck(operators.forward, (tensors, name, params, axis)).values()) == {"SUCCESS"}
+    plain = (x.detach(), [tensor.detach() for tensor in tensors], name, params, axis)
     assert set(torch.library.opcheck(operators.backward, plain).values()) == {"SUCCESS"}
 
 

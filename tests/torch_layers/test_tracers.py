@@ -196,7 +196,7 @@ def test_what_pytorch_refuses_in_place_is_refused_alike(make):
 def test_ordinary_calls_still_reach_the_kernels(monkeypatch):
     names, run_kernel = [], kernels.run
     monkeypatch.setattr(
-        kernels, "run", lambda name, *rest, **named: names.append(name) or run_kernel(name, *rest, **named)
+        kernels, "run", lambda call, *rest, **named: names.append(call.key) or run_kernel(call, *rest, **named)
     )
     x = sample(0, requires_grad=True)
     with torch.device("cpu"):

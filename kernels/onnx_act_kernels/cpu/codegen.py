@@ -6,7 +6,7 @@ import tvm
 from tvm.target.codegen import llvm_get_cpu_archlist, llvm_get_cpu_features
 
 from ..errors import InputError
-from ..formula import Kernel
+from ..kernel import Kernel
 from ..targets import Target
 from .schedules import schedule
 

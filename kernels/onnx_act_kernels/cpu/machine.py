@@ -49,7 +49,9 @@ class Machine:
         body = (
             "%q = getelementptr i8, ptr %p, i32 %d\ncall void @llvm.prefetch.p0(ptr %q, i32 0, i32 3, i32 1)\nret void"
         )
-        for line in range(0, size if self.target.prefetch_bytes else 0, LINE):
+        if not self.target.prefetch_bytes:
+            return
+        for line in range(0, size, LINE):
             arguments = tirx.address_of(buffer[index]), cast("int32", direction) * self.target.prefetch_bytes + line
             T.evaluate(self._call("void", "prefetch", "void", "ptr %p, i32 %d", body, *arguments))
 

@@ -7,7 +7,7 @@ from typing import Any
 from tvm import tirx
 from tvm.tirx.script import builder as T
 
-from ..tir import Expr, like
+from ..tir import Expr, like, opaque
 from .machine import LINE, Machine
 
 PAGE = 4096
@@ -20,8 +20,8 @@ def direction_for(machine: Machine, inputs: list[Any], out: Any, stream: Expr) -
     Streaming stores combine well only upwards.
     """
     zero, ahead = machine.index(0), machine.index(machine.target.aliasing_bytes)
-    gaps = [machine.address(out, zero) - machine.address(buffer, zero) - LINE & PAGE - 1 for buffer in inputs]
-    aliases = tirx.any(*(gap < ahead for gap in gaps))
+    distances = [machine.address(out, zero) - machine.address(buffer, zero) - LINE for buffer in inputs]
+    aliases = tirx.any(*((distance & (PAGE - 1)) < ahead for distance in distances))
     return T.Bind(tirx.Select(tirx.all(aliases, stream == 0), machine.index(-1), machine.index(1)))
 
 
@@ -30,8 +30,5 @@ def passes(machine: Machine, first: Expr, stop: Expr, width: int, direction: Exp
     """A loop over the offsets from `first` up to `stop`, or the same ones downwards."""
     origin = T.Bind(tirx.Select(direction < 0, stop - width, first))
     with T.serial(like(first, 0), stop - first, step=like(first, width)) as done:
-        # Through a variable, or TVM's analyser would expand the offset at every use, for minutes.
-        offset = T.alloc_buffer((1,), machine.index_type, scope="local", layout=None)
-        T.buffer_store(offset, origin + direction * done, [0])
-        yield T.Bind(offset[0])
+        yield opaque(origin + direction * done)
         machine.barrier()  # also stops LLVM from unrolling further

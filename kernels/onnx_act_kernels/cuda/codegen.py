@@ -5,7 +5,7 @@ from pathlib import Path
 
 import tvm
 
-from ..formula import Kernel
+from ..kernel import Kernel
 from . import geometry
 from .schedules import schedule
 
@@ -45,7 +45,7 @@ def write_source(kernels: list[Kernel], path: Path) -> None:
     target = tvm.target.Target({"kind": "cuda", "arch": "sm_80"})
     definitions = [PREAMBLE]
     for kernel in kernels:
-        for launch in geometry.symbolic_plan(kernel.formula.tensors, kernel.dtype.size)[0]:
+        for launch in geometry.symbolic_plan(kernel.signature, kernel.dtype.size)[0]:
             with target:
                 module = tvm.IRModule({geometry.symbol(kernel.name, launch.layout): schedule(kernel, launch)})
                 source = tvm.get_global_func("target.build.cuda")(module, target).inspect_source("cuda")

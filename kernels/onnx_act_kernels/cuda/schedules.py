@@ -7,16 +7,18 @@ from tvm.script.ir_builder import IRBuilder
 from tvm.tirx.script import builder as T
 
 from ..dtypes import DTYPES
-from ..formula import Kernel
-from ..lowering import evaluate, summand
+from ..kernel import Kernel, c_name
+from ..lowering import Lowering
 from ..storage import stored_type
 from ..summation import Sums
-from ..tir import Expr, arguments, cast, like, when
+from ..tir import Expr, arguments, cast, like, local, opaque, when
 from . import geometry
-from .geometry import VECTORS, Launch
-from .vectors import Tensor, Window, local
+from .geometry import PACKED_VECTORS, PARTIALS, PLANAR_VECTORS, Launch
+from .vectors import Tensor, Window
 
 DEVICE_KERNEL = 2
+Lanes = list[Expr]
+"""One value for each lane of a vector."""
 
 
 def schedule(kernel: Kernel, launch: Launch) -> Any:
@@ -28,12 +30,10 @@ def schedule(kernel: Kernel, launch: Launch) -> Any:
 
 class _Thread:
     def __init__(self, kernel: Kernel, launch: Launch) -> None:
-        self.formula, self.dtype, self.threads = kernel.formula, kernel.dtype, launch.threads
+        self.formula, self.signature, self.dtype = kernel.formula, kernel.signature, kernel.dtype
+        self.lowering, self.threads = Lowering(kernel, has_fma=True), launch.threads
         self.lanes = geometry.VECTOR_BYTES // self.dtype.size
-        special = {"slope": self.dtype.computing, "dslope": self.dtype.computing, "partials": "float64"}
-        names = geometry.pointers(launch.layout, self.formula.tensors)
-        scalars = dict.fromkeys(launch.sizes, "int64") | dict.fromkeys(self.formula.params, self.dtype.computing)
-        self.given = arguments({name: special.get(name, stored_type(self.dtype)) for name in names}, scalars)
+        self._declare_arguments(launch)
         indices = T.env_thread("blockIdx.x"), T.env_thread("threadIdx.x")
         for index, extent in zip(indices, (2**31 - 1, launch.threads), strict=True):
             frame = T.launch_thread(index, extent)
@@ -41,80 +41,103 @@ class _Thread:
             frame.__enter__()
         self.block, self.thread = (T.Bind(cast("int64", index)) for index in indices)
         self.zero = like(self.block, 0)
-        self.tensors: dict[str, Tensor] = {
-            name: Tensor(self.given[name], self.dtype) for name in ("dy", "x", "out") if name in names
-        }
+        elements = (*self.signature.elements, *self.signature.element_outputs)
+        self.tensors = {name: Tensor(self.given[name], self.dtype) for name in elements if name in self.given}
 
     def flat(self) -> None:
-        count = VECTORS["backward" if "dy" in self.tensors else "forward"]
-        first = T.Bind(
-            (self.block * count * self.threads + self.thread) * self.lanes - self.tensors["out"].misalignment()
+        count, misalignment = (
+            geometry.flat_vectors(self.signature),
+            self.tensors[self.signature.outputs[0]].misalignment(),
         )
+        first = T.Bind((self.block * count * self.threads + self.thread) * self.lanes - misalignment)
         starts = [first + at * self.threads * self.lanes for at in range(count)]
-        windows = [Window.clipped(start, self.zero, self.given["n"], self.lanes) for start in starts]
+        windows = [Window.clipped(start, self.zero, self.sizes["n"], self.lanes) for start in starts]
         for window, loaded in self._load(windows):
-            self._compute(window, loaded, self._slopes(window.start) if "slope" in self.given else None)
+            self._compute(window, loaded, self._broadcasts_from(window.start))
 
     def packed(self) -> None:
-        n, width = self.given["n"], self.given["width"]
+        n, width = self.sizes["n"], self.sizes["width"]
         column = T.Bind((self.block * self.threads + self.thread) * self.lanes)
         with when(column < tirx.Min(width, n)):
-            slopes, sums = self._slopes(column), self._sums(self.lanes)
-            with T.serial(column, n, step=width * VECTORS["packed"]) as start:
-                starts = [start + at * width for at in range(VECTORS["packed"])]
+            broadcasts, sums = self._broadcasts_from(column), self._new_sums(self.lanes)
+            with T.serial(column, n, step=width * PACKED_VECTORS) as start:
+                starts = [start + at * width for at in range(PACKED_VECTORS)]
                 for window, loaded in self._load([Window.clipped(at, self.zero, n, self.lanes) for at in starts]):
-                    for lane, term in enumerate(self._compute(window, loaded, slopes)):
-                        sums.add(lane, term)
+                    for total, terms in zip(sums, self._compute(window, loaded, broadcasts), strict=True):
+                        for lane, term in enumerate(terms):
+                            total.add(lane, term)
             for lane in range(self.lanes):
                 with when(column + lane < n):
-                    T.buffer_store(self.given["partials"], self._total(sums, lane), [column + lane])
+                    for number, total in enumerate(sums):
+                        T.buffer_store(self.partials, self._total(total, lane), [(column + lane) * len(sums) + number])
 
     def planar(self) -> None:
-        channels, inner, splits = (self.given[name] for name in ("channels", "inner", "splits"))
+        channels, inner, splits = (self.sizes[name] for name in ("channels", "inner", "splits"))
         channel, split = _divide(self.block, splits)
         per_row = T.Bind(tirx.truncdiv(inner + (self.lanes - 1), self.lanes))
-        vectors, step = T.Bind(self.given["outer"] * per_row), self.threads * VECTORS["planar"]
-        slopes, sums = [T.Bind(self.given["slope"][channel])] * self.lanes, self._sums(1)
+        vectors, step = T.Bind(self.sizes["outer"] * per_row), self.threads * PLANAR_VECTORS
+        broadcasts = [[T.Bind(self.given[name][channel])] * self.lanes for name in self.signature.broadcasts]
+        sums = self._new_sums(1)
         with T.serial(split * step + self.thread, vectors, step=splits * step) as first:
             windows = []
-            for vector in (first + at * self.threads for at in range(VECTORS["planar"])):
+            for vector in (first + at * self.threads for at in range(PLANAR_VECTORS)):
                 row, column = _divide(vector, per_row)
                 base = T.Bind((row * channels + channel) * inner)
                 end = tirx.Select(vector < vectors, base + inner, base)
                 windows.append(Window.clipped(base + column * self.lanes, base, end, self.lanes))
             for window, loaded in self._load(windows):
-                for term in self._compute(window, loaded, slopes):
-                    sums.add(0, term)
-        self._store_block_total(sums, self.given["partials"])
+                for total, terms in zip(sums, self._compute(window, loaded, broadcasts), strict=True):
+                    for term in terms:
+                        total.add(0, term)
+        for number, total in enumerate(sums):
+            self._store_block_total(total, self.partials, self.block * len(sums) + number)
 
     def finish(self) -> None:
-        """The partial sums are [rows][channels][run], and the last row may be cut short."""
-        count, channels, run = (self.given[name] for name in ("count", "channels", "run"))
-        period, sums = T.Bind(channels * run), self._sums(1)
+        """The partial sums are [rows][channels][run][sums], and the last row may be cut short."""
+        count, channels, run = (self.sizes[name] for name in ("count", "channels", "run"))
+        period, sums = T.Bind(channels * run), self._new_sums(1)
         rows, _ = _divide(count + period - 1, period)
-        with T.serial(self.thread, rows * run, step=like(run, self.threads)) as number:
-            row, column = _divide(number, run)
+        with T.serial(self.thread, rows * run, step=like(run, self.threads)) as place:
+            row, column = _divide(place, run)
             at = T.Bind(row * period + self.block * run + column)
             with when(at < count):
-                sums.add(0, self.given["partials"][at])
-        self._store_block_total(sums, self.given["dslope"])
+                for number, total in enumerate(sums):
+                    total.add(0, self.partials[at * len(sums) + number])
+        for name, total in zip(self.signature.summed_outputs, sums, strict=True):
+            self._store_block_total(total, self.given[name], self.block)
 
-    def _load(self, windows: list[Window]) -> list[tuple[Window, dict[str, Any]]]:
-        inputs = {name: tensor for name, tensor in self.tensors.items() if name != "out"}
-        return [(window, {name: tensor.load(window) for name, tensor in inputs.items()}) for window in windows]
+    def _declare_arguments(self, launch: Launch) -> None:
+        signature, computing = self.signature, self.dtype.computing
+        names = geometry.pointers(launch.layout, signature)
+        types = dict.fromkeys((*signature.broadcasts, *signature.summed_outputs), computing) | {PARTIALS: "float64"}
+        pointers = {c_name(name): types.get(name, stored_type(self.dtype)) for name in names}
+        scalars = dict.fromkeys(launch.sizes, "int64") | dict.fromkeys(map(c_name, signature.scalars), computing)
+        declared = arguments(pointers, scalars)
+        self.given = {name: declared[c_name(name)] for name in (*names, *signature.scalars)}
+        self.sizes = {name: declared[name] for name in launch.sizes}
+        self.partials: Any = self.given.get(PARTIALS)
 
-    def _compute(self, window: Window, loaded: dict[str, Any], slopes: list[Expr] | None) -> list[Expr]:
-        """Store one vector's results, and return its summands. Lanes outside the window hold zeros."""
-        columns = {name: self.tensors[name].values(words) for name, words in loaded.items()}
-        columns |= {name: [self.given[name]] * self.lanes for name in self.formula.params}
-        columns |= {"slope": slopes} if slopes else {}
-        lanes = [{name: values[lane] for name, values in columns.items()} for lane in range(self.lanes)]
-        results = [evaluate(self.formula, self.formula.result, inputs, self.dtype) for inputs in lanes]
-        self.tensors["out"].store(window, results)
-        return [summand(self.formula, inputs, self.dtype) for inputs in lanes] if self.formula.summand else []
+    def _load(self, windows: list[Window]) -> list[tuple[Window, list[Any]]]:
+        return [(window, [self.tensors[name].load(window) for name in self.signature.elements]) for window in windows]
 
-    def _slopes(self, start: Expr) -> list[Expr]:
-        channels, inner, slope = (self.given[name] for name in ("channels", "inner", "slope"))
+    def _compute(self, window: Window, loaded: list[Any], broadcasts: list[Lanes]) -> list[Lanes]:
+        """Store one vector's results, and return the terms of each sum. Those outside the window are zero."""
+        signature = self.signature
+        inputs = [self.tensors[name].values(words) for name, words in zip(signature.elements, loaded, strict=True)]
+        inputs += broadcasts + [[self.given[name]] * self.lanes for name in signature.scalars]
+        lanes = [{at: opaque(values[lane]) for at, values in enumerate(inputs)} for lane in range(self.lanes)]
+        for name, result in zip(signature.element_outputs, self.formula.element_results, strict=True):
+            self.tensors[name].store(window, [self.lowering.value(result, known) for known in lanes])
+        sums = [[self.lowering.term(result, known) for known in lanes] for result in self.formula.summed_results]
+        return [
+            [tirx.Select(window.holds(lane), term, like(term, 0)) for lane, term in enumerate(terms)] for terms in sums
+        ]
+
+    def _broadcasts_from(self, start: Expr) -> list[Lanes]:
+        return [self._channel_values(self.given[name], start) for name in self.signature.broadcasts]
+
+    def _channel_values(self, values: Any, start: Expr) -> Lanes:
+        channels, inner = self.sizes["channels"], self.sizes["inner"]
         # Whole periods are added, because the first vector may start before element 0.
         row, place = _divide(tirx.Select(start < 0, start + channels * inner * self.lanes, start), inner)
         _, channel = _divide(row, channels)
@@ -122,12 +145,12 @@ class _Thread:
         in_one_row, in_a_line = place + self.lanes <= inner, tirx.all(inner == 1, channel + self.lanes <= channels)
         with T.If(in_one_row):
             with T.Then():
-                shared = T.Bind(slope[channel])
+                shared = T.Bind(values[channel])
                 for lane in range(self.lanes):
                     T.buffer_store(found, shared, [lane])
             with T.Else(), T.If(in_a_line):
                 with T.Then():
-                    tensor = Tensor(slope, DTYPES[self.dtype.computing])
+                    tensor = Tensor(values, DTYPES[self.dtype.computing])
                     for first in range(0, self.lanes, tensor.lanes):
                         words = tensor.load(Window(channel + first, T.int32(0), T.int32(tensor.lanes)))
                         for lane, value in enumerate(tensor.values(words), first):
@@ -136,18 +159,14 @@ class _Thread:
                     left = cast("int32", inner - place)  # under `lanes` here, as is any row that is then passed whole
                     row_length = T.Bind(cast("int32", tirx.Min(inner, like(inner, self.lanes))))
                     for lane in range(self.lanes):
-                        T.buffer_store(found, slope[channel], [lane])
+                        T.buffer_store(found, values[channel], [lane])
                         following = tirx.Select(channel + 1 == channels, self.zero, channel + 1)
                         channel = T.Bind(tirx.Select(left == 1, following, channel))
                         left = T.Bind(tirx.Select(left == 1, row_length, left - 1))
         return [found[lane] for lane in range(self.lanes)]
 
-    def _sums(self, count: int) -> Sums:
-        sums = Sums(local(count, "float64"), local(count, "float64") if self.dtype.size == 8 else None)
-        for buffer in sums:
-            for at in range(count if buffer is not None else 0):
-                T.buffer_store(buffer, T.float64(0), [at])
-        return sums
+    def _new_sums(self, count: int) -> list[Sums]:
+        return [Sums.zeros(count, with_carries=self.dtype.name == "float64") for _ in self.signature.summed_outputs]
 
     @staticmethod
     def _total(sums: Sums, at: int) -> Expr:
@@ -156,7 +175,7 @@ class _Thread:
         corrected = T.Bind(tirx.Add(sums.totals[at], sums.carries[at]))
         return tirx.Select(tirx.EQ(corrected, corrected), corrected, sums.totals[at])  # an infinity makes a NaN carry
 
-    def _store_block_total(self, sums: Sums, destination: Any) -> None:
+    def _store_block_total(self, sums: Sums, destination: Any, index: Expr) -> None:
         """A fixed tree, so that the bits are the same on every run."""
         shared = T.alloc_buffer((self.threads,), "float64", scope="shared", layout=None)
         T.buffer_store(shared, self._total(sums, 0), [self.thread])
@@ -165,7 +184,7 @@ class _Thread:
             with when(self.thread < 2**level):
                 T.buffer_store(shared, tirx.Add(shared[self.thread], shared[self.thread + 2**level]), [self.thread])
         with when(self.thread == 0):
-            T.buffer_store(destination, cast(str(destination.ty.dtype), shared[0]), [self.block])
+            T.buffer_store(destination, cast(str(destination.ty.dtype), shared[0]), [index])
 
 
 def _divide(a: Expr, b: Expr) -> tuple[Expr, Expr]:

@@ -7,12 +7,8 @@ from tvm.tirx.script import builder as T
 
 from ..dtypes import DType
 from ..storage import decode
-from ..tir import Expr, cast, like, pick, view, when
+from ..tir import Expr, cast, like, local, pick, view, when
 from .geometry import VECTOR_BYTES
-
-
-def local(count: int, element: str) -> Any:
-    return T.alloc_buffer((count,), element, scope="local", layout=None)
 
 
 def word_type(dtype: DType) -> str:
@@ -47,7 +43,7 @@ class Tensor:
         self.address = T.Bind(cast("int64", tirx.reinterpret("uint64", buffer.data)))
 
     def misalignment(self) -> Expr:
-        return tirx.truncdiv(self.address & VECTOR_BYTES - 1, self.dtype.size)
+        return tirx.truncdiv(self.address & (VECTOR_BYTES - 1), self.dtype.size)
 
     def load(self, window: Window) -> Any:
         """The raw words, zero outside the window. Nothing waits for them until `values`."""
@@ -99,7 +95,8 @@ class Tensor:
 
     def _is_whole(self, window: Window) -> Expr:
         address = cast("int32", self.address) + cast("int32", window.start) * self.dtype.size
-        return tirx.all(window.end - window.first == self.lanes, address & VECTOR_BYTES - 1 == 0)
+        is_aligned = (address & (VECTOR_BYTES - 1)) == 0
+        return tirx.all(window.end - window.first == self.lanes, is_aligned)
 
     def _vector_at(self, window: Window) -> Any:
         vector = f"{self.word}x{self.words}"

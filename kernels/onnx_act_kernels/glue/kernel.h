@@ -1,4 +1,7 @@
-/* How the TVM kernels are called, and how one job maps onto them. */
+/* How the TVM kernels are called, and how one job maps onto them.
+ *
+ * A kernel's inputs are its element inputs, which are all [outer][channels][inner], and then its broadcast inputs,
+ * which are all [channels]. Its outputs are its element outputs, and then its sums, which are [channels] too. */
 #ifndef OA_KERNEL_H
 #define OA_KERNEL_H
 
@@ -11,150 +14,210 @@
 #define OA_PUBLIC __attribute__((visibility("default")))
 #endif
 
-typedef void oa_loop(const void *x, const void *dy, const void *slope, void *out, double *totals,
-                     double *carries, const double *params, size_t outer, size_t channels, size_t inner,
-                     size_t outer_stride, size_t channel_stride, size_t stream);
+/* A loop writes the element outputs, and adds to `sums`: for each sum an array of totals, and then one of what
+ * rounding has dropped from them. The arrays start `sum_stride` entries apart. */
+typedef void oa_loop(const char *const *inputs, char *const *outputs, double *sums, const double *scalars,
+                     size_t sum_stride, size_t outer, size_t channels, size_t inner, size_t outer_stride,
+                     size_t channel_stride, size_t stream);
 
 typedef struct {
-    oa_loop *flat;    /* x[inner] */
-    oa_loop *planar;  /* x[outer][channels][inner], slope[channels] */
-    oa_loop *packed;  /* x[outer][inner], slope[inner]; the sums need OA_PAD spare entries */
-    oa_loop *blocked; /* x[outer][channels][inner], slope[channels][OA_PATTERN] repeating along inner */
-    size_t item_size, slope_size;
-    int reduces, transcendental;
+    oa_loop *flat;    /* elements [inner], and no broadcast inputs */
+    oa_loop *planar;  /* elements [outer][channels][inner], broadcast inputs [channels] */
+    oa_loop *packed;  /* elements [outer][inner], broadcast inputs [inner]; the sums need OA_PAD spare entries */
+    oa_loop *blocked; /* like planar, with broadcast inputs [channels][OA_PATTERN] that repeat along inner */
+} oa_loops;
+
+typedef struct { size_t elements, broadcasts, scalars, element_outputs, sums; } oa_counts;
+
+/* host.py has the same structure. */
+typedef struct {
+    oa_loops loops;
+    oa_counts counts;
+    size_t item_size;
+    size_t broadcast_size; /* of a broadcast input's value, and of a finished sum */
+    size_t work;           /* per element, as the bytes that a copy moves in the same time */
 } oa_kernel;
 
 enum { OA_OUTER, OA_CHANNELS, OA_INNER };
-enum { OA_MAX_PARAMS = 8, OA_PATTERN = 16, OA_PAD = 16, OA_TILE = 512, OA_SHORT_ROW = 32, OA_LINE = 64 };
+enum { OA_MAX_TENSORS = 8, OA_MAX_SCALARS = 32 };
+enum { OA_PATTERN = 16, OA_PAD = 16, OA_TILE = 512, OA_SHORT_ROW = 32, OA_LINE = 64 };
 #define OA_STREAM_BYTES ((size_t)16 << 20) /* an output this large would only push its own input out of the cache */
 
 typedef struct {
     const oa_kernel *kernel;
-    const char *x, *dy, *slope;
-    char *out;
+    const char *inputs[OA_MAX_TENSORS];
+    char *outputs[OA_MAX_TENSORS];
+    const double *scalars;
     size_t size[3], stride[3];
     int blocked, stream;
-    const double *params;
 } oa_job;
+
+/* Running sums in a loop's layout. `values` is NULL for a kernel that has none. */
+typedef struct { double *values; size_t stride; } oa_sums;
+#define OA_NO_SUMS ((oa_sums){NULL, 0})
 
 static inline size_t oa_min(size_t a, size_t b) { return a < b ? a : b; }
 
-static inline oa_job oa_make_job(const oa_kernel *kernel, const void *x, const void *dy, const void *slope, void *out,
-                                 size_t outer, size_t channels, size_t inner, const double *params) {
-    int stream = outer * channels * inner * kernel->item_size >= OA_STREAM_BYTES && out != x && out != dy;
-    return (oa_job){kernel, x, dy, slope, out, {outer, channels, inner}, {channels * inner, inner, 1},
-                    0, stream, params};
+/* Completes a job whose kernel, inputs, outputs and scalars are set. */
+static inline void oa_set_sizes(oa_job *job, size_t outer, size_t channels, size_t inner) {
+    job->size[OA_OUTER] = outer, job->size[OA_CHANNELS] = channels, job->size[OA_INNER] = inner;
+    job->stride[OA_OUTER] = channels * inner, job->stride[OA_CHANNELS] = inner, job->stride[OA_INNER] = 1;
+    job->blocked = 0;
+    job->stream = outer * channels * inner * job->kernel->item_size >= OA_STREAM_BYTES;
+    for (size_t at = 0; at < job->kernel->counts.elements; at++)
+        if (job->inputs[at] == job->outputs[0]) job->stream = 0; /* in place, the output is in the cache already */
 }
 
-/* `count` indices of one axis. */
+/* The part of a job that has `count` indices of one axis. */
 static inline oa_job oa_slice(const oa_job *job, int axis, size_t first, size_t count) {
+    const oa_kernel *kernel = job->kernel;
     oa_job part = *job;
-    size_t bytes = first * job->stride[axis] * job->kernel->item_size;
+    size_t bytes = first * job->stride[axis] * kernel->item_size;
     part.size[axis] = count;
-    part.out += bytes;
-    if (part.x) part.x += bytes;
-    if (part.dy) part.dy += bytes;
-    if (axis == OA_CHANNELS) part.slope += first * job->kernel->slope_size * (job->blocked ? OA_PATTERN : 1);
+    for (size_t at = 0; at < kernel->counts.elements; at++) part.inputs[at] += bytes;
+    for (size_t at = 0; at < kernel->counts.element_outputs; at++) part.outputs[at] += bytes;
+    if (axis == OA_CHANNELS) {
+        size_t channel_bytes = kernel->broadcast_size * (job->blocked ? OA_PATTERN : 1);
+        for (size_t at = 0; at < kernel->counts.broadcasts; at++)
+            part.inputs[kernel->counts.elements + at] += first * channel_bytes;
+    }
     return part;
 }
 
-static inline void oa_call(oa_loop *loop, const oa_job *job, double *totals, double *carries) {
+static inline oa_sums oa_sums_from(oa_sums sums, size_t first) {
+    if (sums.values) sums.values += first;
+    return sums;
+}
+
+static inline void oa_call(oa_loop *loop, const oa_job *job, oa_sums sums) {
     if (job->size[OA_OUTER] && job->size[OA_INNER])
-        loop(job->x, job->dy, job->slope, job->out, totals, carries, job->params, job->size[OA_OUTER],
+        loop(job->inputs, job->outputs, sums.values, job->scalars, sums.stride, job->size[OA_OUTER],
              job->size[OA_CHANNELS], job->size[OA_INNER], job->stride[OA_OUTER], job->stride[OA_CHANNELS], job->stream);
 }
 
-/* Joins partial sums, keeping what rounding drops. */
+/* Adds a partial sum to a total, keeping in `carry` what rounding drops. */
 static inline void oa_merge(double *total, double *carry, double other_total, double other_carry) {
     double sum = *total + other_total, taken = sum - *total;
     *carry += (*total - (sum - taken)) + (other_total - taken) + other_carry;
     *total = sum;
 }
 
-static inline void oa_store_sums(const oa_kernel *kernel, void *dslope, const double *totals, const double *carries,
-                                 size_t count) {
+static inline double *oa_totals(oa_sums sums, size_t number) { return sums.values + 2 * number * sums.stride; }
+static inline double *oa_carries(oa_sums sums, size_t number) { return oa_totals(sums, number) + sums.stride; }
+
+/* Rounds `count` entries of one sum into `output`. */
+static inline void oa_store_sum(const oa_kernel *kernel, void *output, oa_sums sums, size_t number, size_t count) {
+    const double *totals = oa_totals(sums, number), *carries = oa_carries(sums, number);
     for (size_t at = 0; at < count; at++) {
         double sum = __builtin_isfinite(totals[at]) ? totals[at] + carries[at] : totals[at];
-        if (kernel->slope_size == sizeof(double)) ((double *)dslope)[at] = sum;
-        else ((float *)dslope)[at] = (float)sum;
+        if (kernel->broadcast_size == sizeof(double)) ((double *)output)[at] = sum;
+        else ((float *)output)[at] = (float)sum;
     }
+}
+
+/* Rounds every sum into the job's outputs, for `count` channels from `first`. */
+static inline void oa_store_sums(const oa_job *job, oa_sums sums, size_t first, size_t count) {
+    const oa_kernel *kernel = job->kernel;
+    for (size_t number = 0; number < kernel->counts.sums; number++) {
+        char *output = job->outputs[kernel->counts.element_outputs + number];
+        oa_store_sum(kernel, output + first * kernel->broadcast_size, sums, number, count);
+    }
+}
+
+static inline void oa_clear_sums(const oa_kernel *kernel, oa_sums sums) {
+    for (size_t at = 0; at < 2 * kernel->counts.sums * sums.stride; at++) sums.values[at] = 0;
 }
 
 static inline void oa_run_flat(const oa_job *job) {
-    size_t n = job->size[OA_INNER], size = job->kernel->item_size;
-    if (!job->stream) return oa_call(job->kernel->flat, job, NULL, NULL);
+    oa_loop *loop = job->kernel->loops.flat;
+    if (!job->stream) return oa_call(loop, job, OA_NO_SUMS);
     /* Only an aligned run of whole vectors is streamed. */
-    size_t head = oa_min(n, -(uintptr_t)job->out % OA_LINE / size), body = (n - head) / OA_LINE * OA_LINE;
+    size_t n = job->size[OA_INNER], bytes_to_line = -(uintptr_t)job->outputs[0] % OA_LINE;
+    size_t head = oa_min(n, bytes_to_line / job->kernel->item_size), body = (n - head) / OA_LINE * OA_LINE;
     size_t ends[] = {0, head, head + body, n};
     for (int at = 0; at < 3; at++) {
         oa_job part = oa_slice(job, OA_INNER, ends[at], ends[at + 1] - ends[at]);
-        oa_call(job->kernel->flat, &part, NULL, NULL);
+        oa_call(loop, &part, OA_NO_SUMS);
     }
 }
 
-/* Short rows waste vectors, so the slopes are spelled out for a long run of elements. */
-static void oa_run_tile(const oa_job *job, double *totals, double *carries) {
-    const oa_kernel *kernel = job->kernel;
+/* Writes a broadcast input's value for each of `width` consecutive elements. */
+static inline void oa_spell_out(const oa_job *job, const void *values, void *tile, size_t width) {
+    size_t channels = job->size[OA_CHANNELS], inner = job->size[OA_INNER];
+    for (size_t at = 0; at < width;)
+        for (size_t channel = 0; channel < channels; channel++)
+            for (size_t end = at + inner; at < end; at++) {
+                if (job->kernel->broadcast_size == sizeof(double)) ((double *)tile)[at] = ((double *)values)[channel];
+                else ((float *)tile)[at] = ((float *)values)[channel];
+            }
+}
+
+/* Short rows waste vectors, so several are joined into one, with the broadcast inputs spelled out along it. */
+static void oa_run_tile(const oa_job *job, oa_sums sums) {
+    const oa_counts counts = job->kernel->counts;
     size_t outer = job->size[OA_OUTER], channels = job->size[OA_CHANNELS], inner = job->size[OA_INNER];
-    size_t period = channels * inner;
-    size_t repeats = job->stride[OA_OUTER] == period ? oa_min(OA_TILE / period, outer / 16) : 1;
-    repeats = repeats >= 16 ? repeats / 16 * 16 : repeats ? repeats : 1;
+    size_t period = channels * inner, repeats = 1;
+    if (job->stride[OA_OUTER] == period) repeats = oa_min(OA_TILE / period, outer / 16);
+    if (repeats >= 16) repeats = repeats / 16 * 16; /* a whole number of vectors */
+    if (repeats == 0) repeats = 1;
     size_t width = period * repeats;
 
-    union { float single[OA_TILE]; double wide[OA_TILE]; } slopes;
-    double sums[2][OA_TILE + OA_PAD];
+    union { float single[OA_TILE]; double wide[OA_TILE]; } tiles[counts.broadcasts];
+    double tile_values[2 * counts.sums * (OA_TILE + OA_PAD) + 1];
+    oa_sums tile_sums = {tile_values, width + OA_PAD};
+    oa_clear_sums(job->kernel, tile_sums);
     oa_job rows = *job;
-    if (width > channels) {
-        for (size_t at = 0; at < width;)
-            for (size_t channel = 0; channel < channels; channel++)
-                for (size_t end = at + inner; at < end; at++) {
-                    if (kernel->slope_size == sizeof(double)) slopes.wide[at] = ((const double *)job->slope)[channel];
-                    else slopes.single[at] = ((const float *)job->slope)[channel];
-                }
-        rows.slope = (const char *)&slopes;
-    }
-    for (size_t at = 0; kernel->reduces && at < width + OA_PAD; at++) sums[0][at] = sums[1][at] = 0;
+    if (width > channels)
+        for (size_t at = 0; at < counts.broadcasts; at++) {
+            oa_spell_out(job, job->inputs[counts.elements + at], &tiles[at], width);
+            rows.inputs[counts.elements + at] = (const char *)&tiles[at];
+        }
 
     rows.size[OA_INNER] = width;
     rows.size[OA_OUTER] = outer / repeats;
     rows.stride[OA_OUTER] *= repeats;
-    oa_call(kernel->packed, &rows, sums[0], sums[1]);
+    oa_call(job->kernel->loops.packed, &rows, tile_sums);
     oa_job rest = oa_slice(&rows, OA_OUTER, outer / repeats, 1);
     rest.size[OA_INNER] = outer % repeats * period;
-    oa_call(kernel->packed, &rest, sums[0], sums[1]);
+    oa_call(job->kernel->loops.packed, &rest, tile_sums);
 
-    for (size_t at = 0; kernel->reduces && at < width;)
-        for (size_t channel = 0; channel < channels; channel++)
-            for (size_t end = at + inner; at < end; at++)
-                oa_merge(&totals[channel], &carries[channel], sums[0][at], sums[1][at]);
-}
-
-/* Runs a job that has slopes on this thread, and adds its slope gradients to `totals` and `carries`. */
-static inline void oa_run_sloped(const oa_job *job, double *totals, double *carries) {
-    size_t channels = job->size[OA_CHANNELS], inner = job->size[OA_INNER];
-    if (!inner || !channels) return;
-    if (job->blocked) return oa_call(job->kernel->blocked, job, NULL, NULL);
-    int tiles = inner == 1 || (inner < OA_SHORT_ROW && job->size[OA_OUTER] >= 4);
-    if (!tiles || job->stride[OA_CHANNELS] != inner) return oa_call(job->kernel->planar, job, totals, carries);
-    size_t step = inner == 1 && !job->kernel->reduces ? channels : OA_TILE / inner;
-    for (size_t first = 0; first < channels; first += step) {
-        oa_job tile = oa_slice(job, OA_CHANNELS, first, oa_min(step, channels - first));
-        if (job->kernel->reduces) oa_run_tile(&tile, totals + first, carries + first);
-        else oa_run_tile(&tile, NULL, NULL);
+    for (size_t number = 0; number < counts.sums; number++) {
+        double *totals = oa_totals(sums, number), *carries = oa_carries(sums, number);
+        const double *tile_totals = oa_totals(tile_sums, number), *tile_carries = oa_carries(tile_sums, number);
+        for (size_t at = 0; at < width;)
+            for (size_t channel = 0; channel < channels; channel++)
+                for (size_t end = at + inner; at < end; at++)
+                    oa_merge(&totals[channel], &carries[channel], tile_totals[at], tile_carries[at]);
     }
 }
 
-/* A whole job on this thread, with the sums on the stack. */
-static inline void oa_run_alone(const oa_job *job, void *dslope) {
-    if (!job->kernel->planar) return oa_run_flat(job);
-    if (!job->kernel->reduces) return oa_run_sloped(job, NULL, NULL);
+/* Runs a job on this thread, and adds its terms to `sums`. */
+static inline void oa_run_part(const oa_job *job, oa_sums sums) {
+    const oa_kernel *kernel = job->kernel;
+    size_t channels = job->size[OA_CHANNELS], inner = job->size[OA_INNER];
+    if (!kernel->counts.broadcasts) return oa_run_flat(job);
+    if (!inner || !channels) return;
+    if (job->blocked) return oa_call(kernel->loops.blocked, job, sums);
+    int has_short_rows = inner == 1 || (inner < OA_SHORT_ROW && job->size[OA_OUTER] >= 4);
+    if (!has_short_rows || job->stride[OA_CHANNELS] != inner) return oa_call(kernel->loops.planar, job, sums);
+    size_t step = inner == 1 && !kernel->counts.sums ? channels : OA_TILE / inner;
+    for (size_t first = 0; first < channels; first += step) {
+        oa_job tile = oa_slice(job, OA_CHANNELS, first, oa_min(step, channels - first));
+        oa_run_tile(&tile, oa_sums_from(sums, first));
+    }
+}
+
+/* Runs a whole job on this thread, with the sums on the stack. */
+static inline void oa_run_alone(const oa_job *job) {
+    if (!job->kernel->counts.sums) return oa_run_part(job, OA_NO_SUMS);
+    double values[2 * job->kernel->counts.sums * OA_TILE];
     for (size_t first = 0; first < job->size[OA_CHANNELS]; first += OA_TILE) {
-        double totals[OA_TILE], carries[OA_TILE];
         size_t count = oa_min(OA_TILE, job->size[OA_CHANNELS] - first);
-        for (size_t at = 0; at < count; at++) totals[at] = carries[at] = 0;
+        oa_sums sums = {values, count};
+        oa_clear_sums(job->kernel, sums);
         oa_job part = oa_slice(job, OA_CHANNELS, first, count);
-        oa_run_sloped(&part, totals, carries);
-        oa_store_sums(job->kernel, (char *)dslope + first * job->kernel->slope_size, totals, carries, count);
+        oa_run_part(&part, sums);
+        oa_store_sums(job, sums, first, count);
     }
 }
 

@@ -12,26 +12,38 @@ typedef struct {
     oa_custom_op base;
     const char *name;
     const oa_kernel *kernel;
-    int type, slope_type, backward;
-    const char *params[OA_MAX_PARAMS];
+    int type, broadcast_type;
+    size_t x_position;
+    const char *inputs[OA_MAX_TENSORS], *scalars[OA_MAX_SCALARS + 1];
 } operator;
 
 #include "operator_table.h"
 
 typedef struct {
     const operator *op;
-    double params[OA_MAX_PARAMS];
+    double scalars[OA_MAX_SCALARS];
     int64_t block, channels; /* if x is in ONNX Runtime's NCHWc layout: channels per block, and real channels */
 } node;
+
+/* The axes of x from `first` up to `end` are the channels: all that some broadcast input varies along. */
+typedef struct { size_t first, end; } span;
 
 enum { FLOAT = 1, GRAIN = 1 << 16, ASSUMED_THREADS = 8 };
 
 static const char *get_name(const operator *op) { return op->name; }
-static int has_slope(const operator *op) { return op->kernel->planar != NULL; }
-static size_t input_count(const operator *op) { return 1 + op->backward + has_slope(op); }
-static size_t output_count(const operator *op) { return 1 + op->kernel->reduces; }
-static int input_type(const operator *op, size_t at) { return at > (size_t)op->backward ? op->slope_type : op->type; }
-static int output_type(const operator *op, size_t at) { return at ? op->slope_type : op->type; }
+static size_t input_count(const operator *op) { return op->kernel->counts.elements + op->kernel->counts.broadcasts; }
+static size_t output_count(const operator *op) { return op->kernel->counts.element_outputs + op->kernel->counts.sums; }
+static int input_type(const operator *op, size_t at) {
+    return at < op->kernel->counts.elements ? op->type : op->broadcast_type;
+}
+static int output_type(const operator *op, size_t at) {
+    return at < op->kernel->counts.element_outputs ? op->type : op->broadcast_type;
+}
+/* The input whose shape an output has. */
+static size_t shape_source(const operator *op, size_t output) {
+    const oa_counts counts = op->kernel->counts;
+    return output < counts.element_outputs ? 0 : counts.elements + output - counts.element_outputs;
+}
 static void keep_indices(int *inputs, int *outputs) {}
 
 static size_t first_input_in_place(int **inputs, int **outputs) {
@@ -46,7 +58,7 @@ static void *infer_shapes(const operator *op, const void *context) {
         size_t rank;
         int64_t dims[MAX_RANK];
         const char *names[MAX_RANK];
-        TRY(ort.ShapeInferContext_GetInputTypeShape(context, output ? 2 : 0, &info));
+        TRY(ort.ShapeInferContext_GetInputTypeShape(context, shape_source(op, output), &info));
         TRY(ort.GetDimensionsCount(info, &rank));
         /* An unknown rank reads as 0, and must not be passed on as a scalar. A nameless dimension would be passed on
          * as "", and buffers would then be shared between tensors of different sizes. */
@@ -61,10 +73,10 @@ static void *infer_shapes(const operator *op, const void *context) {
 
 static void *create(const operator *op, const void *api, const void *info, node **created) {
     node settings = {op, {0}, 0, 0};
-    for (size_t at = 0; op->params[at]; at++) {
+    for (size_t at = 0; op->scalars[at]; at++) {
         float value;
-        TRY(ort.KernelInfoGetAttribute_float(info, op->params[at], &value));
-        settings.params[at] = value;
+        TRY(ort.KernelInfoGetAttribute_float(info, op->scalars[at], &value));
+        settings.scalars[at] = value;
     }
     ort.ReleaseStatus(ort.KernelInfoGetAttribute_int64(info, "block", &settings.block));
     ort.ReleaseStatus(ort.KernelInfoGetAttribute_int64(info, "channels", &settings.channels));
@@ -73,42 +85,48 @@ static void *create(const operator *op, const void *api, const void *info, node 
     return NULL;
 }
 
+static char *write_shape(char *end, const tensor *shown) {
+    end += sprintf(end, " of shape (");
+    for (size_t axis = 0; axis < shown->rank; axis++)
+        end += sprintf(end, axis ? ", %lld" : "%lld", (long long)shown->dims[axis]);
+    return end + sprintf(end, ")");
+}
+
 static void *refuse_shapes(const char *name, const tensor *given, const tensor *x) {
-    char message[2 * MAX_RANK * 22 + 80], *end = message;
-    for (int which = 0; which < 2; which++) {
-        const tensor *shown = which ? x : given;
-        end += which ? sprintf(end, ") does not fit x of shape (") : sprintf(end, "%s of shape (", name);
-        for (size_t axis = 0; axis < shown->rank; axis++)
-            end += sprintf(end, axis ? ", %lld" : "%lld", (long long)shown->dims[axis]);
-    }
-    strcpy(end, ")");
+    char message[2 * MAX_RANK * 22 + 160], *end = message;
+    end = write_shape(end + sprintf(end, "%.80s", name), given);
+    write_shape(end + sprintf(end, " does not fit x"), x);
     return ort.CreateStatus(OA_INVALID_ARGUMENT, message);
 }
 
-static int64_t slope_dim(const tensor *slope, const tensor *x, size_t axis) {
-    return axis + slope->rank < x->rank ? 1 : slope->dims[axis + slope->rank - x->rank];
+/* A broadcast input's size along one of x's axes. */
+static int64_t dim_along(const tensor *input, const tensor *x, size_t axis) {
+    return axis + input->rank < x->rank ? 1 : input->dims[axis + input->rank - x->rank];
 }
 
-/* Groups x's axes into those before, from the first to the last, and after the axes along which the slope varies. */
-static int group_axes(const tensor *slope, const tensor *x, size_t size[3], size_t *first, size_t *end) {
-    if (slope->rank > x->rank) return 0;
-    *first = *end = 0;
+/* Widens the span to the axes that the input varies along. Returns 0 if it does not broadcast to x. */
+static int include_axes(span *channels, const tensor *input, const tensor *x) {
+    if (input->rank > x->rank) return 0;
     for (size_t axis = 0; axis < x->rank; axis++) {
-        int64_t dim = slope_dim(slope, x, axis);
+        int64_t dim = dim_along(input, x, axis);
         if (dim == 1) continue;
         if (dim != x->dims[axis]) return 0;
-        if (!*end) *first = axis;
-        *end = axis + 1;
+        if (!channels->end || axis < channels->first) channels->first = axis;
+        if (axis >= channels->end) channels->end = axis + 1;
     }
-    size[0] = size[1] = size[2] = 1;
-    for (size_t axis = 0; axis < x->rank; axis++) size[(axis >= *first) + (axis >= *end)] *= x->dims[axis];
     return 1;
 }
 
-static size_t slope_index(const tensor *slope, const tensor *x, size_t first, size_t end, size_t channel) {
+static size_t product(const tensor *x, size_t first, size_t end) {
+    size_t size = 1;
+    for (size_t axis = first; axis < end; axis++) size *= x->dims[axis];
+    return size;
+}
+
+static size_t index_of_channel(const tensor *input, const tensor *x, span channels, size_t channel) {
     size_t index = 0, stride = 1;
-    for (size_t axis = end; axis-- > first; channel /= x->dims[axis])
-        if (slope_dim(slope, x, axis) != 1) index += channel % x->dims[axis] * stride, stride *= x->dims[axis];
+    for (size_t axis = channels.end; axis-- > channels.first; channel /= x->dims[axis])
+        if (dim_along(input, x, axis) != 1) index += channel % x->dims[axis] * stride, stride *= x->dims[axis];
     return index;
 }
 
@@ -116,24 +134,36 @@ static void run_on_session_threads(const oa_threads *threads, oa_task *task, voi
     ort.ReleaseStatus(ort.KernelContext_ParallelFor(threads->context, task, tasks, 0, data));
 }
 
-/* A slope that skips an axis between two of its own is spelled out along that axis, and its gradient summed back. */
-static int run_expanded(oa_job *job, void *dslope, const oa_threads *threads, const tensor *slope, const tensor *x,
-                        size_t first, size_t end) {
-    size_t channels = job->size[OA_CHANNELS], size = job->kernel->slope_size;
-    double *sums = calloc(2 * slope->size + channels, sizeof(double));
-    if (!sums) return -1;
-    char *expanded = (char *)(sums + 2 * slope->size); /* the slopes going in, and their gradients coming out */
-    for (size_t at = 0; at < channels; at++)
-        memcpy(expanded + at * size, job->slope + slope_index(slope, x, first, end, at) * size, size);
-    job->slope = expanded;
-    int failed = oa_run(job, expanded, threads);
-    for (size_t at = 0; dslope && at < channels; at++) {
-        size_t to = slope_index(slope, x, first, end, at);
-        double part = size == sizeof(double) ? ((double *)expanded)[at] : ((float *)expanded)[at];
-        oa_merge(&sums[to], &sums[slope->size + to], part, 0);
+/* For broadcast inputs that lack some of the channels' axes: each is spelled out, and its gradient summed back. */
+static int run_expanded(const oa_job *job, const oa_threads *threads, const tensor *broadcasts, const tensor *x,
+                        span axes) {
+    const oa_counts counts = job->kernel->counts;
+    size_t channels = job->size[OA_CHANNELS], size = job->kernel->broadcast_size;
+    size_t running_sums = counts.sums ? 2 * channels : 0;
+    double *memory = malloc(running_sums * sizeof(double) + (counts.broadcasts + counts.sums) * channels * size);
+    if (!memory) return -1;
+    char *next = (char *)(memory + running_sums);
+    oa_job expanded = *job;
+    for (size_t number = 0; number < counts.broadcasts; number++) {
+        const char *values = broadcasts[number].data;
+        expanded.inputs[counts.elements + number] = next;
+        for (size_t at = 0; at < channels; at++, next += size)
+            memcpy(next, values + index_of_channel(&broadcasts[number], x, axes, at) * size, size);
     }
-    if (dslope) oa_store_sums(job->kernel, dslope, sums, sums + slope->size, slope->size);
-    free(sums);
+    for (size_t number = 0; number < counts.sums; number++, next += channels * size)
+        expanded.outputs[counts.element_outputs + number] = next;
+    int failed = oa_run(&expanded, threads);
+    for (size_t number = 0; !failed && number < counts.sums; number++) {
+        const void *parts = expanded.outputs[counts.element_outputs + number];
+        oa_sums sums = {memset(memory, 0, running_sums * sizeof(double)), channels};
+        for (size_t at = 0; at < channels; at++) {
+            size_t to = index_of_channel(&broadcasts[number], x, axes, at);
+            double part = size == sizeof(double) ? ((const double *)parts)[at] : ((const float *)parts)[at];
+            oa_merge(&oa_totals(sums, 0)[to], &oa_carries(sums, 0)[to], part, 0);
+        }
+        oa_store_sum(job->kernel, job->outputs[counts.element_outputs + number], sums, 0, broadcasts[number].size);
+    }
+    free(memory);
     return failed;
 }
 
@@ -145,40 +175,61 @@ static void clear_padding(float *out, const tensor *x, size_t block, size_t padd
             for (size_t at = end - plane + lane; at < end; at += block) out[at] = 0;
 }
 
+static int is_blocked_as_described(const node *settings, const tensor *x) {
+    size_t block = settings->block;
+    return settings->op->type == FLOAT && output_count(settings->op) == 1 && OA_PATTERN % block == 0 && x->rank == 4 &&
+           x->dims[1] % block == 0 && (uint64_t)x->dims[1] - settings->channels < block;
+}
+
+/* Completes the job with its sizes, if the inputs' shapes fit each other. */
+static void *set_sizes(oa_job *job, span *channels, const node *settings, const tensor *inputs) {
+    const operator *op = settings->op;
+    const oa_counts counts = op->kernel->counts;
+    const tensor *x = &inputs[op->x_position];
+    size_t block = settings->block;
+    if (block && !is_blocked_as_described(settings, x))
+        return ort.CreateStatus(OA_INVALID_ARGUMENT, "x is not in the blocked layout that the attributes describe");
+    int is_blocked = block && op->kernel->loops.blocked && inputs[counts.elements].size > 1;
+    for (size_t at = 0; at < input_count(op); at++) {
+        const tensor *input = &inputs[at];
+        int fits;
+        if (at < counts.elements) fits = input->rank == x->rank && !memcmp(input->dims, x->dims, x->rank * sizeof *x->dims);
+        else if (is_blocked) fits = input->size == x->dims[1] / block * OA_PATTERN;
+        else fits = include_axes(channels, input, x);
+        if (!fits) return refuse_shapes(op->inputs[at], input, x);
+    }
+    if (is_blocked) oa_set_sizes(job, x->dims[0], x->dims[1] / block, x->dims[2] * x->dims[3] * block);
+    else oa_set_sizes(job, product(x, 0, channels->first), product(x, channels->first, channels->end),
+                      product(x, channels->end, x->rank));
+    job->blocked = is_blocked;
+    return NULL;
+}
+
 static void *compute(const node *settings, void *context) {
     const operator *op = settings->op;
-    tensor x, dy = {0}, slope = {0};
-    void *out, *dslope = NULL;
-    TRY(read_input(context, op->backward, &x));
-    size_t size[3] = {1, 1, x.size}, first = 0, end = 0, block = settings->block;
-    if (op->backward) {
-        TRY(read_input(context, 0, &dy));
-        if (dy.rank != x.rank || memcmp(dy.dims, x.dims, x.rank * sizeof *x.dims)) return refuse_shapes("dy", &dy, &x);
+    const oa_counts counts = op->kernel->counts;
+    tensor inputs[OA_MAX_TENSORS], *x = &inputs[op->x_position], *broadcasts = &inputs[counts.elements];
+    oa_job job = {.kernel = op->kernel, .scalars = settings->scalars};
+    span channels = {0, 0};
+    for (size_t at = 0; at < input_count(op); at++) {
+        TRY(read_input(context, at, &inputs[at]));
+        job.inputs[at] = inputs[at].data;
     }
-    if (has_slope(op)) TRY(read_input(context, op->backward + 1, &slope));
-    if (block && (op->type != FLOAT || op->backward || OA_PATTERN % block || x.rank != 4 || x.dims[1] % block ||
-                  (uint64_t)x.dims[1] - settings->channels >= block))
-        return ort.CreateStatus(OA_INVALID_ARGUMENT, "x is not in the blocked layout that the attributes describe");
-    int blocked_slope = block && slope.size > 1;
-    if (blocked_slope) {
-        if (slope.size != x.dims[1] / block * OA_PATTERN)
-            return refuse_shapes("the blocked slope", &slope, &x);
-        size[0] = x.dims[0], size[1] = x.dims[1] / block, size[2] = x.dims[2] * x.dims[3] * block;
-    } else if (has_slope(op) && !group_axes(&slope, &x, size, &first, &end)) return refuse_shapes("slope", &slope, &x);
-    TRY(make_output(context, 0, &x, &out));
-    if (op->kernel->reduces) TRY(make_output(context, 1, &slope, &dslope));
-    if (!x.size) {
-        if (dslope) memset(dslope, 0, slope.size * op->kernel->slope_size);
+    for (size_t at = 0; at < output_count(op); at++)
+        TRY(make_output(context, at, &inputs[shape_source(op, at)], (void **)&job.outputs[at]));
+    TRY(set_sizes(&job, &channels, settings, inputs));
+    if (!x->size) {
+        for (size_t at = 0; at < counts.sums; at++)
+            memset(job.outputs[counts.element_outputs + at], 0, broadcasts[at].size * op->kernel->broadcast_size);
         return NULL;
     }
 
-    oa_job job = oa_make_job(op->kernel, x.data, dy.data, slope.data, out, size[0], size[1], size[2], settings->params);
-    job.blocked = blocked_slope;
+    int expands = 0;
+    for (size_t at = 0; at < counts.broadcasts; at++)
+        if (!job.blocked && broadcasts[at].size != job.size[OA_CHANNELS]) expands = 1;
     oa_threads threads = {run_on_session_threads, context, ASSUMED_THREADS, GRAIN};
-    int expands = has_slope(op) && !blocked_slope && slope.size != size[1];
-    int failed = expands ? run_expanded(&job, dslope, &threads, &slope, &x, first, end)
-                         : oa_run(&job, dslope, &threads);
-    if (block) clear_padding(out, &x, block, x.dims[1] - settings->channels);
+    int failed = expands ? run_expanded(&job, &threads, broadcasts, x, channels) : oa_run(&job, &threads);
+    if (settings->block) clear_padding((float *)job.outputs[0], x, settings->block, x->dims[1] - settings->channels);
     return failed ? ort.CreateStatus(OA_FAIL, "out of memory") : NULL;
 }
 

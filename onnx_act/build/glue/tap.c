@@ -3,7 +3,7 @@
 #include "registration.h"
 
 static void (*listener)(int64_t tap, size_t count, const tensor *inputs);
-enum { MAX_INPUTS = 8, VARIADIC = 2 };
+enum { MAX_INPUTS = 2 * OA_MAX_TENSORS, VARIADIC = 2 };
 
 OA_PUBLIC void onnx_act_listen(void *function) { listener = function; }
 

@@ -32,13 +32,15 @@ def _shard(context: click.Context, parameter: click.Parameter, value: str | None
 @click.option("--provider", default="CPUExecutionProvider", help="The ONNX Runtime provider to check.")
 @click.option("--runner", metavar="COMMAND", help="Run a bundle's checker through this, such as 'ssh board'.")
 @options.activations
+@options.directions
 @click.option("--exhaustive", is_flag=True, help="Try all 2^32 float32 inputs on this machine's kernels.")
 @click.option("--shard", callback=_shard, metavar="I/N", help="Only part I of N of an exhaustive run, from 1/N.")
 @options.json_file
 @click.option("--junit", type=options.PATH, help="Also write the results to this JUnit XML file.")
 def validate(subjects: tuple[Path, ...], json_file: Path | None, junit: Path | None, **settings: Any) -> None:
     """Check models or bundles against the NumPy reference. With none, check our kernels and exported models."""
-    refuse_overwriting([json_file, junit], [*subjects, settings["against"]], settings["inputs"])
+    models = [*subjects, settings["against"], *options.activation_files(settings["activations"])]
+    refuse_overwriting([json_file, junit], models, settings["inputs"])
     report, status = Report(seed=settings["seed"]), 0
     for subject in subjects if len(subjects) > 1 else ():
         try:  # one bad file must not hide the results of the others
@@ -53,7 +55,7 @@ def validate(subjects: tuple[Path, ...], json_file: Path | None, junit: Path | N
         report.write_json(json_file)
     if junit:
         report.write_junit(junit)
-    sys.exit(status or int(not report.ok))
+    sys.exit(status or (0 if report.ok else 1))
 
 
 def show(report: Report) -> None:
@@ -67,11 +69,10 @@ def show(report: Report) -> None:
         for (_, runner, inputs), checks in (item for item in groups.items() if item[0][0] == subject):
             worst = max(checks, key=lambda check: (check.status == FAIL, check.worst_ulp or 0))
             x = worst.witness.inputs.get("x") if worst.witness and worst.worst_ulp else None
-            where = (
-                worst.message
-                if worst.status == PASS and x is None
-                else worst.name + (x is not None) * f", x = {x or 0:.9g}"
-            )
+            if x is not None:
+                where = f"{worst.name}, x = {x:.9g}"
+            else:
+                where = worst.message if worst.status == PASS else worst.name
             rows.append(
                 (runner, inputs, f"{sum(c.status == PASS for c in checks)}/{len(checks)}", ulp(worst.worst_ulp), where)
             )

@@ -31,7 +31,7 @@ def bench(subject: Path | None, threads: int, json_file: Path | None, **settings
 
     Given a model, time that. Given a CUDA bundle, validate it on the GPU and time it beside PyTorch.
     """
-    refuse_overwriting([json_file], [subject], settings["inputs"])
+    refuse_overwriting([json_file], [subject, *options.activation_files(settings["activations"])], settings["inputs"])
     if subject is None:
         results = _kernels(threads, settings)
     elif subject.is_dir():
@@ -48,7 +48,8 @@ def show_model_timings(seconds: dict[str, float]) -> None:
 
 
 def _chosen(settings: dict[str, Any], dtypes: Any) -> list:
-    from ..definitions.catalogue import ACTIVATIONS, DIRECTIONS, entries
+    from ..definitions.activation import DIRECTIONS
+    from ..definitions.catalogue import ACTIVATIONS, entries
 
     return entries(
         settings["activations"] or ACTIVATIONS, settings["directions"] or DIRECTIONS, settings["dtypes"] or dtypes
@@ -58,9 +59,11 @@ def _chosen(settings: dict[str, Any], dtypes: Any) -> list:
 def _kernels(threads: int, settings: dict[str, Any]) -> list[dict]:
     from ..benchmarks import kernels
     from ..benchmarks.workloads import SHAPES, Workload
+    from ..build import host
     from ..progress import track
 
     jobs = [(entry, size) for entry in _chosen(settings, ["float32"]) for size in settings["sizes"] or ("100K", "1M")]
+    host.prepare([entry for entry, _ in jobs])
     peers = {kernels.STOCK: kernels.stock}
     results = [
         kernels.measure(Workload.of(entry, SHAPES[size]), size, peers, threads) for entry, size in track(jobs, "timing")
@@ -94,7 +97,7 @@ def _model(path: Path, threads: int, settings: dict[str, Any]) -> list[dict]:
 def _cuda_bundle(folder: Path, settings: dict[str, Any]) -> list[dict]:
     from ..build import manifest
     from ..validation.api import validate
-    from .checking import show
+    from .validate import show
 
     bundle = manifest.read(folder)
     if not bundle.is_cuda:

@@ -1,38 +1,16 @@
-"""`onnx-act inspect` and `onnx-act plot`."""
+"""`onnx-act plot`."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from onnx_act_kernels import files
 from onnx_act_kernels.errors import InputError
 
 from ..definitions.catalogue import find
-from ..documents import to_json
 from . import options
-from .output import example, table
+from .output import example
 from .overwriting import refuse_overwriting
-
-
-@click.command(epilog=example("inspect model.onnx --html report.html"))
-@click.argument("model", type=options.PATH)
-@options.model_inputs
-@options.json_file
-@click.option("--html", type=options.PATH, help="Also write a one-file report with histograms.")
-def inspect(model: Path, json_file: Path | None, html: Path | None, **input_settings: Any) -> None:
-    """Show what each activation costs in a model, and what it does to the values."""
-    from ..inspection import page, survey
-
-    refuse_overwriting([json_file, html], [model], input_settings["inputs"])
-    found = survey.inspect(model, **input_settings)
-    if found["activations"]:
-        table(page.COLUMNS, map(page.cells, found["activations"]))
-    click.echo(page.headline(found))
-    if json_file:
-        files.write(json_file, to_json(found))
-    if html:
-        files.write(html, page.render(found))
 
 
 def _range(context: click.Context, parameter: click.Parameter, value: str | None) -> tuple[float, float] | None:
@@ -51,11 +29,11 @@ def _settings(
     chosen: dict[str, dict[str, float]] = {}
     for value in values:
         try:
-            target, number = value.split("=")
-            (name, key), amount = target.split("."), float(number)
+            target, _, number = value.rpartition("=")
+            (name, key), amount = target.rsplit(".", 1), float(number)
         except ValueError:
             raise InputError(f"--set takes NAME.PARAMETER=NUMBER, such as elu.alpha=0.2, not {value}") from None
-        if not (key == "slope" and find(name).has_slope):
+        if key not in find(name).broadcasts:
             find(name).params(**{key: amount})
         chosen.setdefault(name, {})[key] = amount
     return chosen
@@ -67,7 +45,11 @@ def _settings(
 @click.option("--set", "params", multiple=True, callback=_settings, metavar="elu.alpha=0.2", help="May be repeated.")
 @click.option("--x-range", callback=_range, metavar="LOW,HIGH")
 @click.option("--y-range", callback=_range, metavar="LOW,HIGH")
-@click.option("--classic", is_flag=True, help="x in ±10, y from −1 to 1.6, ELU α = 0.2, SELU α = 1 and γ = 0.5.")
+@click.option(
+    "--classic",
+    is_flag=True,
+    help="The five rectifiers, x in ±10, y from −1 to 1.6, ELU α = 0.2, SELU α = 1 and γ = 0.5.",
+)
 @click.option("--error", is_flag=True, help="Plot the error in ULP against x, ours beside stock ONNX Runtime's.")
 def plot(output: Path, error: bool, classic: bool, **settings: Any) -> None:
     """Draw the activations and their gradients, or their errors."""
@@ -75,6 +57,7 @@ def plot(output: Path, error: bool, classic: bool, **settings: Any) -> None:
 
     if output.suffix.lower() not in (".png", ".svg"):
         raise InputError(f"cannot draw {output}: the name must end in .png or .svg")
+    refuse_overwriting([output], options.activation_files(settings["activations"]))
     if classic:
         settings = plots.classic(**settings)
     plots.save((plots.errors if error else plots.curves)(**settings), output)

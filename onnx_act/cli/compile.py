@@ -1,14 +1,12 @@
-"""`onnx-act compile` and `onnx-act targets`."""
+"""`onnx-act compile`."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from onnx_act_kernels.errors import MissingToolError
-
 from . import options
-from .output import example, table
+from .output import example
 
 
 @click.command("compile", epilog=example("compile --target aarch64 --dtype float32,int8 -o bundle"))
@@ -29,26 +27,3 @@ def compile_(target: str, output: Path, **settings: Any) -> None:
     click.echo(
         f"wrote {len(bundle.entries)} kernels for {bundle.target['name']} to {output}; `onnx-act validate` checks them"
     )
-
-
-@click.command(epilog=example("targets"))
-def targets() -> None:
-    """List the targets, and whether their code can be run here."""
-    from onnx_act_kernels.targets import TARGETS, host
-
-    from ..cuda import driver
-    from ..validation.checker import local_command
-
-    def attempt(describe: Any) -> str:
-        try:
-            return str(describe())
-        except MissingToolError as error:
-            return f"no: {error}"
-
-    def cpu_row(name: str, target: Any) -> tuple[str, str, str]:
-        how = attempt(lambda: f"under {command[0]}" if (command := local_command(target)) else "natively")
-        return name, f"{8 * target.vector_bytes}-bit, {' '.join(target.features[-5:])}", how
-
-    rows = [cpu_row(f"host ({host().name})", host()), *(cpu_row(name, target) for name, target in TARGETS.items())]
-    gpu = attempt(lambda: f"sm_{driver.device(0).architecture} on {driver.device(0).name}")
-    table(("target", "vectors", "runs here"), [*rows, ("cuda-sm_80, sm_87, sm_90, …", "128-bit accesses", gpu)])

@@ -1,4 +1,4 @@
-"""`onnx-act export` and `onnx-act optimize`."""
+"""`onnx-act optimize`."""
 
 from collections import Counter
 from pathlib import Path
@@ -6,54 +6,19 @@ from typing import Any
 
 import click
 
-from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import MismatchError
 
-from ..definitions.catalogue import ACTIVATIONS
 from . import options
-from .benching import show_model_timings
+from .bench import show_model_timings
 from .output import example, table
 from .overwriting import refuse_overwriting
 
-output_file = click.option("-o", "--output", type=options.PATH, required=True, help="The model file to write.")
 NOTICEABLE_GAIN = 1.03
-
-
-def _parameters(command: Any) -> Any:
-    for name in sorted({name for activation in ACTIVATIONS.values() for name in activation.defaults}, reverse=True):
-        defaults = ", ".join(f"{a.defaults[name]:.6g} for {a.name}" for a in ACTIVATIONS.values() if name in a.defaults)
-        command = click.option(f"--{name}", type=float, help=f"By default {defaults}.")(command)
-    return command
-
-
-@click.command(epilog=example("export elu --alpha 0.2 --shape N,3,H,W -o elu.onnx"))
-@click.argument("name", type=click.Choice(list(ACTIVATIONS)))
-@click.option("--backward", is_flag=True, help="Export the gradient: inputs dy and x, outputs dx and dslope.")
-@_parameters
-@click.option("--slope", type=options.PATH, help="PReLU's slope, as a .npy file. By default 0.1.")
-@click.option("--axis", type=int, help="Put a one-dimensional slope on this axis, and not on the last.")
-@click.option("--dtype", type=click.Choice(FLOAT_TYPES), default="float32", show_default=True)
-@click.option("--shape", metavar="N,3,H,W", help="Names are dynamic dimensions. By default N, then the slope's own.")
-@click.option("--opset", type=int, default=17, show_default=True)
-@click.option("--form", type=click.Choice(["standard", "graph", "custom"]), default="standard", show_default=True)
-@output_file
-def export(name: str, slope: Path | None, shape: str | None, output: Path, **settings: Any) -> None:
-    """Write one activation as an ONNX model."""
-    from ..models import exporting
-    from ..models.loading import Model
-    from ..models.saving import save
-    from ..validation.inputs import read_array
-
-    refuse_overwriting([output], arrays=slope)
-    words = [word.strip() for word in shape.split(",")] if shape else []
-    dims = None if shape is None else [int(word) if word.removeprefix("-").isdecimal() else word for word in words]
-    save(Model(exporting.export(name, slope=slope and read_array(slope), shape=dims, **settings)), output)
-    click.echo(f"wrote {output}")
 
 
 @click.command(epilog=example("optimize model.onnx -o faster.onnx"))
 @click.argument("model", type=options.PATH)
-@output_file
+@options.model_output
 @click.option("--form", type=click.Choice(["standard", "custom"]), default="custom", show_default=True)
 @options.model_inputs
 @click.option("--tolerance", type=float, help="For the check against the original.")
