@@ -93,7 +93,8 @@ def command(capsys, *arguments):
 def assert_passed(checks):
     checks = list(checks)
     assert checks
-    assert [check.describe() for check in checks if check.status != "pass"] == []
+    problems = [check.describe() for check in checks if check.status != "pass"]
+    assert not problems, "\n".join(problems)
 
 
 def each_way(source, feed):

@@ -138,7 +138,7 @@ def test_inspect_times_a_float16_node_that_onnx_runtime_expands(capsys):
 def test_plot(capsys):
     from onnx_act.inspection import plots
 
-    values = plots.curves(**plots.classic({}, None, None, activations=())).axes[0]
+    values = plots.curves(**plots.classic(activations=(), params={}, x_range=None, y_range=None)).axes[0]
     assert (values.get_xlim(), values.get_ylim()) == ((-10, 10), (-1, 1.6))
     assert [line.get_ydata()[0] for line in values.lines] == pytest.approx([0, -1, -2.5, -0.2, -0.5], abs=1e-4)
     stock, ours = plots.errors(["elu"], {}).axes[0].lines

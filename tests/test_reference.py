@@ -59,10 +59,9 @@ def test_values_and_slopes_agree_with_mpmath_far_below_one_float64_ulp(name):
 def test_erf_agrees_with_mpmath():
     x = POINTS.astype(np.longdouble)
     with mpmath.workdps(40):
-        assert (
-            max(abs(as_mp(y) / mpmath.erf(as_mp(at)) - 1) for at, y in zip(x, special.erf(x), strict=True))
-            < 8 * np.finfo(x.dtype).eps
-        )
+        assert max(
+            abs(as_mp(y) / mpmath.erf(as_mp(at)) - 1) for at, y in zip(x, special.erf(x), strict=True)
+        ) < 8 * float(np.finfo(x.dtype).eps)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,8 @@ class Lowering:
     def __init__(self, kernel: Kernel, has_fma: bool, has_avx512: bool = False, has_rounding: bool = False) -> None:
         self.kernel, self.formula = kernel, kernel.formula
         self.arithmetic = Arithmetic(kernel.precision, has_fma, has_avx512, has_rounding)
+        self._products = set(range(len(kernel.signature.elements)) if kernel.dtype.quantized else ())
+        """The steps that may end in a multiplication, as dequantising does."""
         self._shorter = signs.shorter_lowerings(self.formula)
 
     def value(self, result: int, known: Known) -> Expr:
@@ -32,7 +34,10 @@ class Lowering:
                 continue
             lower = self._shorter.get(position) or PRIMITIVES[step.op].lowering
             assert lower is not None
-            known[position] = lower(*(Vector(known[argument], self.arithmetic) for argument in step.arguments)).expr
+            value = lower(*(Vector(known[at], self.arithmetic, at in self._products) for at in step.arguments))
+            known[position] = value.expr
+            if value.may_be_product:
+                self._products.add(position)
         return known[result]
 
     def term(self, result: int, known: Known) -> Expr:

@@ -49,6 +49,8 @@ def local(count: int, element: str) -> Any:
 
 def opaque(value: Expr) -> Expr:
     """The value, through a variable. TVM's analyser would expand a plain binding at every use, for minutes."""
+    if _is_for_cuda():  # that code generator does not
+        return T.Bind(value)
     lanes = lane_count(value)
     variable, index = local(lanes, element_type(value)), ramp(tirx.const(0, "int32"), lanes)
     T.buffer_store(variable, value, [index])
@@ -87,8 +89,17 @@ def sqrt(x: Expr) -> Expr:
     return _instruction("sqrt", x)
 
 
+def fenced(value: Expr) -> Expr:
+    """Rounded here, whatever uses it. NVRTC is told not to fuse anything."""
+    return value if _is_for_cuda() else _instruction("arithmetic.fence", value)
+
+
+def _is_for_cuda() -> bool:
+    return bool(tvm.target.Target.current().kind.name == "cuda")
+
+
 def _instruction(name: str, *arguments: Expr) -> Expr:
-    if tvm.target.Target.current().kind.name == "cuda":
+    if _is_for_cuda():
         return tirx.call_pure_extern(element_type(arguments[0]), name, *arguments)
     return tirx.call_llvm_pure_intrin(str(arguments[0].ty.dtype), f"llvm.{name}", *arguments)
 

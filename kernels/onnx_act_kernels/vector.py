@@ -31,8 +31,8 @@ class Vector:
     TVM assumes that unsigned additions never wrap around, so none may.
     """
 
-    def __init__(self, expr: Expr, arithmetic: Arithmetic) -> None:
-        self.expr, self.arithmetic = expr, arithmetic
+    def __init__(self, expr: Expr, arithmetic: Arithmetic, may_be_product: bool = False) -> None:
+        self.expr, self.arithmetic, self.may_be_product = expr, arithmetic, may_be_product
 
     @property
     def element_type(self) -> str:
@@ -98,7 +98,9 @@ class Vector:
         """For a condition. At least one of the two must be a vector."""
         typed = if_true if isinstance(if_true, Vector) else if_false
         assert isinstance(typed, Vector)
-        return self._bound(tirx.Select(self.expr, typed._expr(if_true), typed._expr(if_false)))
+        chosen = self._bound(tirx.Select(self.expr, typed._expr(if_true), typed._expr(if_false)))
+        chosen.may_be_product = any(isinstance(each, Vector) and each.may_be_product for each in (if_true, if_false))
+        return chosen
 
     def rarely(self, compute: Callable[[], "Vector"], otherwise: "Vector") -> "Vector":
         """Like `choose`, but the code that `compute` emits runs only if the condition holds in some lane."""
@@ -126,16 +128,17 @@ class Vector:
         return [variable.read() for variable in state]
 
     def __add__(self, other: Operand) -> "Vector":
-        return self._binary(tirx.Add, other)
+        return self._bound(tirx.Add(self._addend(self), self._addend(other)))
 
     def __sub__(self, other: Operand) -> "Vector":
-        return self._binary(tirx.Sub, other)
+        return self._bound(tirx.Sub(self._addend(self), self._addend(other)))
 
     def __mul__(self, other: Operand) -> "Vector":
-        return self._binary(tirx.Mul, other)
+        return Vector(self._binary(tirx.Mul, other).expr, self.arithmetic, may_be_product=True)
 
     def __truediv__(self, other: Operand) -> "Vector":
-        return self._binary(tirx.Div, other)
+        # LLVM makes a product of a division by a power of two.
+        return Vector(self._binary(tirx.Div, other).expr, self.arithmetic, may_be_product=True)
 
     def __neg__(self) -> "Vector":
         return self * -1
@@ -184,6 +187,12 @@ class Vector:
 
     def _expr(self, operand: Operand) -> Expr:
         return operand.expr if isinstance(operand, Vector) else tir.like(self.expr, operand)
+
+    def _addend(self, operand: Operand) -> Expr:
+        """TVM lets LLVM fuse a product into a sum. It would do so in some copies of a loop, and not in others."""
+        if isinstance(operand, Vector) and operand.may_be_product and self.arithmetic.has_fma:
+            return tir.fenced(operand.expr)
+        return self._expr(operand)
 
     def _bound(self, expr: Expr) -> "Vector":
         return Vector(tir.opaque(expr), self.arithmetic)

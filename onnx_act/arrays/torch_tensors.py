@@ -18,7 +18,7 @@ from .strides import Array, Library
 _NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if type(value) is torch.dtype}
 # On PyTorch's own OpenMP threads, ours and theirs never compete for the cores.
 _parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-OPENMP = ctypes.cast(_parallel, ctypes.c_void_p).value or OWN_THREADS
+OPENMP = ctypes.cast(_parallel or OWN_THREADS, ctypes.c_void_p).value or OWN_THREADS
 
 
 class Torch(Library):

@@ -93,11 +93,18 @@ def _compile_wrappers(chosen: list[Entry], target: Target, work: Path) -> list[P
 
 
 def _wrapper(entry: Entry) -> str:
-    inputs = ", ".join(f"(const char *){c_name(name)}" for name in entry.inputs)
-    outputs = ", ".join(f"(char *){c_name(name)}" for name in entry.outputs)
+    arrays = [f"job.inputs[{at}] = (const char *){c_name(name)};" for at, name in enumerate(entry.inputs)]
+    arrays += [f"job.outputs[{at}] = (char *){c_name(name)};" for at, name in enumerate(entry.outputs)]
+    # The narrowest way in, so that the object holds only the glue that this kernel needs.
+    if entry.signature.summed_outputs:
+        run = "oa_run_alone(&job)"
+    else:
+        run = "oa_run_channels(&job, OA_NO_SUMS)" if entry.signature.broadcasts else "oa_run_flat(&job)"
     return f"""OA_PUBLIC {signatures.prototype(entry)} {{
         const double scalars[] = {{{", ".join((*map(c_name, entry.params), "0"))}}};
-        oa_job job = {{&oa_{entry.kernel_name}, {{{inputs}}}, {{{outputs}}}, scalars}};
+        oa_job job;
+        job.kernel = &oa_{entry.kernel_name}, job.scalars = scalars;
+        {" ".join(arrays)}
         oa_set_sizes(&job, {"outer, channels, inner" if entry.signature.broadcasts else "1, 1, n"});
-        oa_run_alone(&job);
+        {run};
     }}"""

@@ -97,11 +97,14 @@ def exponential_out_of_range(doubtful: Doubtful) -> np.ndarray:
 
 
 def flushed(doubtful: Doubtful, bound: np.ndarray | float) -> np.ndarray:
-    """Where subnormal inputs and results count as zero."""
+    """Where subnormal inputs, results and exponentials count as zero."""
     tiny = smallest_normal(doubtful.entry.computing)
     tensors = {name: doubtful.given[name] for name in doubtful.entry.inputs}
     expected = doubtful.expected_at(**{name: np.where(np.abs(v) < tiny, v * 0, v) for name, v in tensors.items()})
-    return (ulp_error(doubtful.actual, expected) <= bound) | (doubtful._replace(expected=expected).gap <= tiny)
+    excused = (ulp_error(doubtful.actual, expected) <= bound) | (doubtful._replace(expected=expected).gap <= tiny)
+    if exponential := doubtful.entry.activation.exponential:
+        excused |= (exponential.argument(doubtful.x, **doubtful.params) < np.log(tiny)) & (doubtful.actual == 0)
+    return excused
 
 
 def stock_error(doubtful: Doubtful, bound: np.ndarray | float) -> np.ndarray:

@@ -92,7 +92,7 @@ def test_main_loops_are_vectorised_and_nothing_is_called(name, whole_bundle):
     need("llvm-objdump")
     machine_code = disassemble(whole_bundle(name))
     kernels = map(formulas.kernel, entries(WHERE_SLOW, dtypes=("float32", "int8", "uint8")))
-    for kernel, layout in [(kernel, layout) for kernel in kernels for layout in kernel.layouts]:
+    for kernel, layout in [(each, loop) for each in kernels for loop in each.layouts]:
         key = f"{kernel.name}_{layout}"
         arithmetic, lookup = INSTRUCTIONS[name]
         code, wanted = machine_code[key], lookup if kernel.is_tabulated else arithmetic

@@ -114,7 +114,7 @@ def test_a_function_at_an_older_opset_than_its_model(opset):
 @pytest.mark.parametrize("library", [False, True])
 def test_a_graph_that_onnx_runtime_saved_after_our_library_was_loaded(library, tmp_path):
     oa.InferenceSession(conv_net())
-    options = runtime.options(1, library)
+    options = runtime.options(1, oa.get_library_path() if library else None)
     options.optimized_model_filepath = str(path := tmp_path / "saved.onnx")
     ort.InferenceSession((oa.optimize(conv_net()) if library else conv_net()).SerializeToString(), options)
     assert library or {item.domain: item.version for item in onnx.load(path).opset_import}["onnx_act"] == 1000
@@ -125,7 +125,7 @@ def test_a_graph_that_onnx_runtime_saved_after_our_library_was_loaded(library, t
 @pytest.mark.parametrize("name", ["net.ort", "NET.ORT", "net.bin"])
 @pytest.mark.parametrize("with_our_nodes", [False, True])
 def test_the_runtimes_own_format(name, with_our_nodes, tmp_path):
-    options = runtime.options(1, with_our_nodes)
+    options = runtime.options(1, oa.get_library_path() if with_our_nodes else None)
     options.optimized_model_filepath = str(path := tmp_path / name)
     options.add_session_config_entry("session.save_model_format", "ORT")
     if with_our_nodes:
@@ -149,7 +149,7 @@ def test_a_name_that_is_not_utf_8(old):
 
 
 def test_an_ordinary_load_prints_nothing(tmp_path, capfd):
-    oa.get_library_path()
+    oa.get_library_path(conv_net())
     capfd.readouterr()
     oa.InferenceSession(saved(conv_net(), tmp_path / "net.onnx", **EXTERNAL))
     oa.InferenceSession(conv_net(), ort.SessionOptions())
@@ -213,7 +213,7 @@ def broken(*arguments, **options):
         (swapping.Swap, "finish", broken, "the unforeseen"),
         (swapping.Swap, "finish", lambda swap, optimized: optimized.proto.graph.node.pop(0), "input"),
         (tempfile, "tempdir", "/no/such/folder", "/no/such/folder"),
-        (attempt, "get_library_path", lambda: __file__, "Failed to load library"),
+        (attempt, "for_model", lambda model: __file__, "Failed to load library"),
     ],
 )
 def test_a_failed_step_loads_the_callers_model_with_one_warning(owner, name, value, cause, monkeypatch):
@@ -254,12 +254,14 @@ def test_without_a_cache_or_a_compiler(setup, cache, cause, tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_FSIZE")
 def test_a_full_temporary_folder():
-    setup = "import resource; oa.get_library_path(); resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))"
+    setup = (
+        "import resource; oa.get_library_path(oa.export('elu')); resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))"
+    )
     assert [line[:10] for line in in_new_process(FALLS_BACK.format(setup)).splitlines()] == ["-0.6321 1 "] * 3
 
 
 def test_a_model_that_stock_refuses_still_loads_without_our_library(monkeypatch):
-    monkeypatch.setattr(attempt, "get_library_path", broken)
+    monkeypatch.setattr(attempt, "for_model", broken)
     with pytest.warns(RuntimeWarning, match="the unforeseen"):
         session = oa.InferenceSession(
             model("g (double[1] x) => (double[1] y) { y = Selu<gamma = 2.0, alpha = 1.0>(x) }", 11)

@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onnx_act as oa
-from helpers import assert_same, conv_net, model, normal, op_types, run, saved
-from onnx_act.definitions.catalogue import ACTIVATIONS
+from helpers import assert_passed, assert_same, conv_net, model, normal, op_types, run, saved
 from onnx_act.models import finder
 from onnx_act.models.loading import open_model
 from onnx_act.models.scope import Scope
 from onnx_act.ort import runtime
+from onnx_act.ort.library import REPLACEMENTS
 
 SLOPE = normal(8, seed=2)
 SPELLINGS = {
@@ -44,7 +44,7 @@ def spelled(text, constants):
 def test_each_spelling_of_prelu_is_found(spelling):
     net = spelled(*SPELLINGS[spelling])
     (site,) = finder.find(Scope.of(open_model(net)))
-    assert (site.entry.name, site.slope.ravel().tolist()) == ("prelu_f32", SLOPE.tolist())
+    assert (site.entry.name, site.constants["slope"].ravel().tolist()) == ("prelu_f32", SLOPE.tolist())
     assert_same(net, {"x": normal(2, 3, 8, 8)}, replaced=1)
     assert oa.validate(net).ok
 
@@ -132,19 +132,45 @@ def test_a_slope_that_no_runtime_can_broadcast_is_refused(use):
 @pytest.mark.parametrize(
     ("onnx_type", "dtype"), [("bfloat16", "bfloat16"), ("double", "float64"), ("float16", "float16")]
 )
-@pytest.mark.parametrize("activation", ACTIVATIONS.values(), ids=ACTIVATIONS)
+@pytest.mark.parametrize("activation", REPLACEMENTS, ids=lambda activation: activation.name)
 def test_types_that_onnx_runtime_lacks(activation, onnx_type, dtype):
-    x, slope = np.array([-1, 2], dtype), [np.array([0.5, 2], dtype)] * activation.has_slope
+    x, slope = np.array([-1, 2], dtype), [np.array([0.5, 2], dtype) for _ in activation.broadcasts]
     node = f"{activation.op_type}{'<alpha = 0.5>' if activation.defaults else ''}(x{', k' if slope else ''})"
     graph = model(
         f"g ({onnx_type}[2] x) => ({onnx_type}[2] y) {{ y = {node} }}", 22, 10, **({"k": slope[0]} if slope else {})
     )
-    expected = getattr(oa.reference, activation.name)(x, *slope, *[0.5] * bool(activation.defaults)).astype(float)
+    expected = getattr(oa.reference, activation.name)(
+        x, *slope, **({"alpha": 0.5} if activation.defaults else {})
+    ).astype(float)
     custom = oa.optimize(graph)
     for (y,) in (runtime.run(oa.InferenceSession(graph), {"x": x}), run(custom, {"x": x}), run(custom, {"x": x}, True)):
         assert y.dtype == dtype
         np.testing.assert_allclose(y.astype(float), expected, rtol=1e-7 if dtype == "float64" else 1e-2)
     assert oa.validate(graph).ok
+
+
+@pytest.mark.parametrize("onnx_type", ["float", "float16", "bfloat16", "double"])
+def test_the_validator_judges_every_other_operator_and_the_session_leaves_it(onnx_type):
+    operators = [
+        "ThresholdedRelu",
+        "HardSigmoid",
+        "HardSwish",
+        "Softsign",
+        "Sigmoid",
+        "Tanh",
+        "Softplus",
+        "Mish",
+        "Gelu",
+    ]
+    operators += ['Gelu<approximate = "tanh">', "Clip"]
+    nodes = " ".join(f"v{at} = {operator}(x)" for at, operator in enumerate(operators))
+    results = ", ".join(f"{onnx_type}[N, 64] v{at}" for at in range(len(operators)))
+    graph = model(f"g ({onnx_type}[N, 64] x) => ({results}) {{ {nodes} }}", 22, 10)
+    report = oa.validate(graph)
+    assert_passed(report.checks)
+    assert len({check.name for check in report.checks}) == len(operators)
+    if onnx_type == "float":
+        assert_same(graph, {"x": normal(2, 64)}, replaced=0)
 
 
 def test_a_model_saved_with_the_newest_versions_runs():

@@ -46,7 +46,7 @@ KERNEL_FAULTS = {
     "wrong tail": ("leaky_relu", wrong_tail, r"depends on its position at shape \(\d+,\)"),
     "mask product": ("prelu", lambda x, slope: np.maximum(x, 0) + slope * np.minimum(x, 0), "slope = inf|x = -0"),
     "slopes reversed": ("prelu", lambda x, slope: reference.prelu(x, slope[::-1]), r"y\[\d+, \d+, \d+\], x = -"),
-    "gradient at 0": ("relu_backward", lambda dy, x: np.where(x >= 0, dy, 0), "x = -?0, dy = .*: expected 0"),
+    "gradient at 0": ("relu_backward", lambda dy, x: np.where(x >= 0, dy, 0), "dy = .*, x = -?0: expected 0"),
     "gradient from the output": (
         "elu_backward",
         lambda dy, x, alpha: np.where(x > 0, dy, dy * (reference.elu(x, alpha) + np.float32(alpha))),

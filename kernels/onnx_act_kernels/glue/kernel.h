@@ -191,11 +191,9 @@ static void oa_run_tile(const oa_job *job, oa_sums sums) {
     }
 }
 
-/* Runs a job on this thread, and adds its terms to `sums`. */
-static inline void oa_run_part(const oa_job *job, oa_sums sums) {
+static inline void oa_run_channels(const oa_job *job, oa_sums sums) {
     const oa_kernel *kernel = job->kernel;
     size_t channels = job->size[OA_CHANNELS], inner = job->size[OA_INNER];
-    if (!kernel->counts.broadcasts) return oa_run_flat(job);
     if (!inner || !channels) return;
     if (job->blocked) return oa_call(kernel->loops.blocked, job, sums);
     int has_short_rows = inner == 1 || (inner < OA_SHORT_ROW && job->size[OA_OUTER] >= 4);
@@ -207,16 +205,21 @@ static inline void oa_run_part(const oa_job *job, oa_sums sums) {
     }
 }
 
-/* Runs a whole job on this thread, with the sums on the stack. */
+/* Runs a job on this thread, and adds its terms to `sums`. */
+static inline void oa_run_part(const oa_job *job, oa_sums sums) {
+    if (job->kernel->counts.broadcasts) oa_run_channels(job, sums);
+    else oa_run_flat(job);
+}
+
+/* Runs a whole job that has sums on this thread, with those on the stack. */
 static inline void oa_run_alone(const oa_job *job) {
-    if (!job->kernel->counts.sums) return oa_run_part(job, OA_NO_SUMS);
     double values[2 * job->kernel->counts.sums * OA_TILE];
     for (size_t first = 0; first < job->size[OA_CHANNELS]; first += OA_TILE) {
         size_t count = oa_min(OA_TILE, job->size[OA_CHANNELS] - first);
         oa_sums sums = {values, count};
         oa_clear_sums(job->kernel, sums);
         oa_job part = oa_slice(job, OA_CHANNELS, first, count);
-        oa_run_part(&part, sums);
+        oa_run_channels(&part, sums);
         oa_store_sums(job, sums, first, count);
     }
 }
