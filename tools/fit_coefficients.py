@@ -66,6 +66,7 @@ FITS = {
         1e-12, 1, _of_square(lambda x: mpmath.erf(x) / x - 1), _of_square(lambda x: x / mpmath.erf(x)), (4, 4, 7, 12)
     ),
 }
+IN_SIXTEENTHS = FITS["EXPM1"]._replace(low=-HALF_LN2 / 16, high=HALF_LN2 / 16, weight=lambda r: r * r)
 # The degree of the numerator, which is one below the denominator's, and where exp(−a²/2) rounds to zero.
 TAIL_FITS = {"bfloat16": (2, 14.5), "float16": (2, 14.5), "float32": (4, 14.5), "float64": (9, 38.7)}
 
@@ -149,6 +150,8 @@ if __name__ == "__main__":
             coefficients, error = fit_polynomial(fit, count, result_type)
             print(f'    "{result_type}": {tuple(coefficients)},  # {error:.1e}')
         print("}")
+    coefficients, error = fit_polynomial(IN_SIXTEENTHS, 2, "float32")
+    print(f"EXPM1_IN_SIXTEENTHS = {tuple(coefficients)}  # {error:.1e}")
     print("NORMAL_TAIL = {")
     for result_type, (degree, end) in TAIL_FITS.items():
         numerator, slope, rest, error = fit_tail(degree, end, result_type)

@@ -92,7 +92,7 @@ def _xnnpack(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
     model = make(
         "Model",
         version=3,
-        operatorCodes=[make("OperatorCode", builtinCode=code, deprecatedBuiltinCode=code)],
+        operatorCodes=[make("OperatorCode", builtinCode=code, deprecatedBuiltinCode=min(code, 127))],
         subgraphs=[make("SubGraph", tensors=tensors, inputs=[0], outputs=[1], operators=[operator])],
         buffers=[make("Buffer"), *(make("Buffer", data=np.ravel(a).view(np.uint8)) for a in arrays[2:])],
     )

@@ -6,7 +6,6 @@ import json
 import os
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from .errors import MissingToolError
@@ -24,6 +23,8 @@ def root() -> Path:
 
 
 def tool_versions(*distributions: str) -> dict[str, str]:
+    from importlib.metadata import PackageNotFoundError, version
+
     try:
         return {name: version(name) for name in distributions}
     except PackageNotFoundError as error:

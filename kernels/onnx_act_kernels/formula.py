@@ -1,14 +1,16 @@
 """What a kernel computes, as plain data: a signature, and the element-wise steps from its inputs to its outputs."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from .dtypes import DType
 
 INPUT, CONSTANT = "Input", "Constant"
 MAX_TENSORS, MAX_SCALARS = 8, 32
 """The most inputs, outputs and scalars that a kernel takes. `glue/kernel.h` has the same limits."""
+Description = dict[str, Any]
+"""The fields of a compiled formula's `oa_kernel` in `glue/kernel.h`. A loop is given by its symbol."""
 
 
 class Signature(NamedTuple):
@@ -49,6 +51,9 @@ class Signature(NamedTuple):
         quantized = self.elements + self.element_outputs
         return tuple(f"{name}_{part}" for name in quantized for part in ("scale", "zero_point"))
 
+    def scalars_for(self, dtype: DType) -> tuple[str, ...]:
+        return self.quantization() + self.scalars if dtype.quantized else self.scalars
+
 
 class Step(NamedTuple):
     """One operation. Its arguments are the positions of earlier steps."""
@@ -66,10 +71,6 @@ class Formula:
     results: tuple[int, ...]
     """For each output, the position of its step. For a summed output, that step gives one term."""
 
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(repr((self.signature, self.steps, self.results)).encode()).hexdigest()
-
     @property
     def element_results(self) -> tuple[int, ...]:
         return self.results[: len(self.signature.element_outputs)]
@@ -77,9 +78,6 @@ class Formula:
     @property
     def summed_results(self) -> tuple[int, ...]:
         return self.results[len(self.signature.element_outputs) :]
-
-    def position(self, input_name: str) -> int:
-        return self.signature.inputs.index(input_name)
 
     def is_zero(self, position: int) -> bool:
         step = self.steps[position]

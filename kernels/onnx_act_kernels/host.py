@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from .errors import MissingToolError
-from .kernel import Description
+from .formula import Description
 
 PYTHON_FUNCTIONS = (
     "PyCFunction_NewEx",

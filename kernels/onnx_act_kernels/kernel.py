@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from . import primitives
 from .dtypes import DType
-from .formula import CONSTANT, INPUT, Formula, Signature, Step
+from .formula import CONSTANT, INPUT, Description, Formula, Signature, Step
 from .targets import Target
 
-Description = dict[str, Any]
-"""The fields of an `oa_kernel` in `glue/kernel.h`. A loop is given by its symbol."""
 COSTLY_FROM = 12
 """From this cost on, arithmetic and not memory limits a kernel's speed."""
 VERY_COSTLY_FROM = 100
@@ -30,16 +27,10 @@ def counts(signature: Signature, dtype: DType) -> dict[str, int]:
     return {
         "elements": len(signature.elements),
         "broadcasts": len(signature.broadcasts),
-        "scalars": len(scalar_names(signature, dtype)),
+        "scalars": len(signature.scalars_for(dtype)),
         "element_outputs": len(signature.element_outputs),
         "sums": len(signature.summed_outputs),
     }
-
-
-def scalar_names(signature: Signature, dtype: DType) -> tuple[str, ...]:
-    if dtype.quantized:
-        return signature.quantization() + signature.scalars
-    return signature.scalars
 
 
 @dataclass(frozen=True)
@@ -58,7 +49,7 @@ class Kernel:
 
     @property
     def scalars(self) -> tuple[str, ...]:
-        return scalar_names(self.signature, self.dtype)
+        return self.signature.scalars_for(self.dtype)
 
     @property
     def is_tabulated(self) -> bool:
@@ -113,7 +104,11 @@ class Kernel:
             return 1
         if self.signature.summed_outputs and self.term_type == "float64":  # the terms need many registers
             return 2
-        return target.unroll if self.is_costly else target.light_unroll
+        if not self.is_costly:
+            return target.light_unroll
+        if len(self.signature.elements) > 1 and self.dtype.size > 2:  # longer passes slow these down out of the cache
+            return min(target.unroll, 4)
+        return target.unroll
 
     def is_sign_test(self, step: Step) -> bool:
         """Whether the step compares an element input with zero."""

@@ -103,7 +103,12 @@ PRIMITIVES = {
         "f", exponential.tanh, lambda g, y, x: (g * (composite.sigmoid_slope(x + x) * 4),), max_ulp=3, cost=22
     ),
     "Sigmoid": Primitive(
-        "f", None, lambda g, y, x: (g * composite.sigmoid_slope(x),), max_ulp=3, cost=22, spelled_out=composite.sigmoid
+        "f",
+        exponential.sigmoid,
+        lambda g, y, x: (g * composite.sigmoid_slope(x),),
+        max_ulp=3,
+        cost=18,
+        spelled_out=composite.sigmoid,
     ),
     "Erf": Primitive(
         "f",
@@ -139,7 +144,7 @@ PRIMITIVES = {
         max_ulp=2,
         cost=17,
         spelled_out=composite.gaussian_in_onnx,
-        domain="exp(−x²/2) for every value",
+        domain="exp(−x²/2) from 0 to 40",
     ),
     "NormalTailRatio": Primitive(
         "f",

@@ -92,7 +92,7 @@ TARGETS = {target.name: target for target in (
     Target("x86-64-v2", "x86_64", "x86-64-v2", _V2, 16, 4, converts_half=False,
            byte_shuffle=_pshufb("ssse3.pshuf.b.128")),
     Target("x86-64-v3", "x86_64", "x86-64-v3", _V3, 32, 4, prefetch_bytes=1536, byte_shuffle=_pshufb("avx2.pshuf.b")),
-    Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 4, prefetch_bytes=1536, always_prefetches=False,
+    Target("x86-64-v4", "x86_64", "x86-64-v4", _V4, 64, 8, prefetch_bytes=1536, always_prefetches=False,
            aliasing_bytes=384, byte_shuffle=WordShuffle("llvm.x86.avx512.vpermi2var.hi.512")),
     Target("aarch64", "aarch64", "generic", ("neon",), 16, 4, byte_shuffle=ByteShuffle("llvm.aarch64.neon.tbl4", 4)),
     Target("armv7", "arm", "generic", ("neon", "vfp4", "fp16"), 16, 2, flushes_subnormals=True,

@@ -89,6 +89,13 @@ def sqrt(x: Expr) -> Expr:
     return _instruction("sqrt", x)
 
 
+def in_any_lane(flags: Expr) -> Expr:
+    """Whether some lane of an integer vector is not zero."""
+    if lane_count(flags) > 1:
+        flags = tirx.call_llvm_pure_intrin(element_type(flags), "llvm.vector.reduce.or", flags)
+    return flags != 0
+
+
 def fenced(value: Expr) -> Expr:
     """Rounded here, whatever uses it. NVRTC is told not to fuse anything."""
     return value if _is_for_cuda() else _instruction("arithmetic.fence", value)

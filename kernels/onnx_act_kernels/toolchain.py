@@ -9,7 +9,8 @@ from pathlib import Path
 
 from . import cache, processors, worker
 from .errors import MissingToolError
-from .kernel import Description, Kernel
+from .formula import Description
+from .kernel import Kernel
 from .targets import Target
 
 GLUE = Path(__file__).parent / "glue"
@@ -23,6 +24,7 @@ def zig(*arguments: str | Path, cwd: Path) -> None:
     """`cwd` is a scratch folder. Only the C libraries that zig builds for each target are cached for good."""
     folder = os.environ.get("ZIG_GLOBAL_CACHE_DIR") or str(cache.root() / "zig")
     environment = os.environ | {"ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": str(cwd / "zig-cache")}
+    cache.tool_versions("ziglang")  # names it, if it is missing
     import ziglang
 
     command = [str(Path(ziglang.__file__).with_name("zig")), *map(str, arguments)]

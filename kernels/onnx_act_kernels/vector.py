@@ -6,12 +6,10 @@ from typing import NamedTuple, TypeAlias
 from tvm import tirx
 from tvm.tirx.script import builder as T
 
-from . import tir
+from . import avx512, tir
 from .tir import Expr
 
 Operand: TypeAlias = "Vector | float"
-AVX512_BITS = 512
-CURRENT_ROUNDING = 4
 
 
 class Arithmetic(NamedTuple):
@@ -69,13 +67,13 @@ class Vector:
         return self._bound(tirx.call_llvm_pure_intrin(str(self.expr.ty.dtype), "llvm.roundeven", self.expr))
 
     def scaled_by_avx512(self, exponent: "Vector") -> "Vector":
-        """Times 2 to the power of a whole number, rounded once. It may overflow or become subnormal."""
-        lanes = AVX512_BITS // self.expr.ty.dtype.bits
-        name = f"llvm.x86.avx512.mask.scalef.{'ps' if self.element_type == 'float32' else 'pd'}.512"
-        options = tirx.const(-1, f"int{lanes}"), tirx.const(CURRENT_ROUNDING, "int32")  # the first is the lane mask
-        pairs = zip(tir.pieces(self.expr, lanes), tir.pieces(exponent.expr, lanes), strict=True)
-        scaled = [tirx.call_llvm_pure_intrin(str(x.ty.dtype), name, x, power, x, *options) for x, power in pairs]
-        return self._bound(tir.join(scaled))
+        return self._bound(avx512.scale(self.expr, exponent.expr))
+
+    def limited_by_avx512(self, size: float) -> "Vector":
+        return self._bound(avx512.limit(self.expr, self._expr(size)))
+
+    def looked_up_by_avx512(self, table: Sequence[float]) -> "Vector":
+        return self._bound(avx512.look_up(table, self.expr))
 
     def at_most(self, limit: Operand) -> "Vector":
         """NaN stays NaN. A limit that is NaN is ignored."""
@@ -105,11 +103,7 @@ class Vector:
     def rarely(self, compute: Callable[[], "Vector"], otherwise: "Vector") -> "Vector":
         """Like `choose`, but the code that `compute` emits runs only if the condition holds in some lane."""
         result = _Variable(otherwise)
-        flags = self._as_flags()
-        while tir.lane_count(flags) > 1:
-            low, high = tir.pieces(flags, tir.lane_count(flags) // 2)
-            flags = T.Bind(low | high)
-        with tir.when(flags != 0):
+        with tir.when(tir.in_any_lane(self._as_flags())):
             result.write(self.choose(compute(), otherwise))
         return result.read()
 

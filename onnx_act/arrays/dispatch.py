@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,8 +27,10 @@ class Operation:
     def __init__(self, activation: Activation, direction: str, dtypes: tuple[str, ...]) -> None:
         self._activation, self._direction, self._dtypes = activation, direction, dtypes
         self._signature = signature = Entry(activation, direction, dtypes[0]).signature
-        self._is_plain = not signature.broadcasts and len(signature.outputs) == 1
         self._launchers: dict[np.dtype, Launcher] = {}
+        self._broadcasts, self._has_sum = signature.broadcasts, bool(signature.summed_outputs)
+        self._is_plain = not signature.broadcasts and len(signature.outputs) == 1
+        self._has_one_broadcast = len(signature.broadcasts) == len(signature.element_outputs) == 1
 
     def run(self, tensors: tuple, params: tuple, out: Any, axis: int | None = None) -> Any:
         """The tensors and parameters are in the signature's order. A lone output is not in a tuple."""
@@ -40,10 +42,18 @@ class Operation:
                 if self._is_plain:
                     if launch(tensors, (result,), params, None, numpy_arrays.threads, OWN_THREADS):
                         return result
-                elif (outputs := self._run_usual(launch, tensors, params, result, axis)) is not None:
-                    return outputs
+                elif self._has_one_broadcast:
+                    if outputs := self._run_with_broadcast(launch, tensors, params, result, axis):
+                        return outputs if self._has_sum else result
+                elif not self._broadcasts:
+                    outputs = (result, *[empty_like(first) for _ in self._signature.element_outputs[1:]])
+                    if launch(tensors, outputs, params, None, numpy_arrays.threads, OWN_THREADS):
+                        return outputs
             except TypeError:
                 pass  # the long way names the cause
+        return self._run_any(tensors, params, out, axis)
+
+    def _run_any(self, tensors: tuple, params: tuple, out: Any, axis: int | None) -> Any:
         x = tensors[self._signature.elements.index("x")]
         library = library_of(x)
         x = library.array("x", x)
@@ -58,27 +68,28 @@ class Operation:
             raise InputTypeError(f"{self._activation.name} takes arrays of {', '.join(self._dtypes)}, not {dtype}")
         return Entry(self._activation, self._direction, dtype)
 
-    def _run_usual(self, launch: Launcher, tensors: tuple, params: tuple, out: Any, axis: int | None) -> Any:
-        """For several outputs, or for one broadcast input. None if the arrays need the long way."""
-        names, x = self._signature.broadcasts, tensors[0]
-        if not names:
-            outputs = (out, *(empty_like(x) for _ in self._signature.element_outputs[1:]))
-            return outputs if launch(tensors, outputs, params, None, numpy_arrays.threads, OWN_THREADS) else None
-        given = values = tensors[-1]
-        if len(names) > 1 or len(self._signature.element_outputs) > 1 or type(given) is not ndarray:
+    def _run_with_broadcast(self, launch: Launcher, tensors: tuple, params: tuple, out: Any, axis: Any) -> tuple | None:
+        """None if the arrays need the long way."""
+        x, given = tensors[0], tensors[-1]
+        if type(given) is not ndarray:
             return None
-        if given.dtype is x.dtype and x.itemsize == 2:
-            values = given.astype(FLOAT32)
-            tensors = (*tensors[:-1], values)
-        elif given.dtype is not (FLOAT64 if x.itemsize == 8 else FLOAT32):
+        dtype, item_size = given.dtype, x.itemsize
+        is_narrow = item_size == 2 and dtype is x.dtype
+        if is_narrow:
+            tensors = (*tensors[:-1], given.astype(FLOAT32))
+        elif dtype is not (FLOAT64 if item_size == 8 else FLOAT32):
             return None
-        plan = broadcasting.plan(names, (given.shape,), x.shape, axis)
-        outputs = (out, empty_like(values)) if self._signature.summed_outputs else (out,)
-        if plan.needs_expanding or not launch(tensors, outputs, params, plan.sizes, numpy_arrays.threads, OWN_THREADS):
+        sizes = _sizes_of_one(self._broadcasts[0], given.shape, x.shape, axis)
+        outputs = (out, empty_like(tensors[-1])) if self._has_sum else (out,)
+        if sizes is None or not launch(tensors, outputs, params, sizes, numpy_arrays.threads, OWN_THREADS):
             return None
-        if len(outputs) == 1:
-            return out
-        return outputs if values is given else (out, NUMPY.convert(outputs[1], given.dtype))
+        return (out, NUMPY.convert(outputs[1], dtype)) if is_narrow and self._has_sum else outputs
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _sizes_of_one(name: str, shape: tuple, x_shape: tuple, axis: int | None) -> tuple[int, int, int] | None:
+    plan = broadcasting.plan((name,), (shape,), x_shape, axis)
+    return None if plan.needs_expanding else plan.sizes
 
 
 @cache

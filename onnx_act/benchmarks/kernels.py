@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxruntime as ort
 
 from onnx_act_kernels.errors import InputError
 
@@ -61,5 +60,5 @@ def stock(work: Workload, out: np.ndarray, threads: int) -> Contender | None:
     for name in work.entry.signature.elements:
         binding.bind_input(name, "cpu", 0, code, out.shape, work.tensors[name].ctypes.data)
     binding.bind_output("y", "cpu", 0, code, out.shape, out.ctypes.data)
-    settings = ort.RunOptions()
-    return Contender(lambda: session.run_with_iobinding(binding, settings), lambda: out)
+    # With no RunOptions: given one, ONNX Runtime spends 20 µs more on each call.
+    return Contender(lambda: session.run_with_iobinding(binding), lambda: out)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onnx_act_kernels import cache as store
-from onnx_act_kernels.kernel import Description
+from onnx_act_kernels.formula import Description
 from onnx_act_kernels.targets import Target
 
 from ..definitions.activation import Entry
@@ -30,19 +30,16 @@ class Compiled(NamedTuple):
         return [self.folder / f"{symbol}.o" for symbol in self.description["loops"].values()]
 
 
-def kernels(entries: Sequence[Entry], target: Target) -> dict[Entry, Compiled]:
-    """Those that are missing are compiled side by side."""
-    names = {entry: folder_name(entry, target) for entry in entries}
+def kernels(entries: Sequence[Entry], target: Target, compiler: str | None = None) -> dict[Entry, Compiled]:
+    """Those that are missing are compiled side by side. Any release of TVM may have made them, unless it is named."""
+    key = store.key((target, compiler, _definitions_key()))
+    names = {entry: f"{entry.kernel_name}-{target.name}-{key}" for entry in entries}
     if not all(map(store.has, names.values())):
         with store.locked(f"kernels-{target.name}"):
             if missing := {entry: name for entry, name in names.items() if not store.has(name)}:
                 _compile(missing, target)
     folders = {entry: store.root() / name for entry, name in names.items()}
     return {entry: Compiled(path, json.loads((path / DESCRIPTION).read_bytes())) for entry, path in folders.items()}
-
-
-def folder_name(entry: Entry, target: Target) -> str:
-    return f"{entry.kernel_name}-{target.name}-{_target_key(target)}"
 
 
 def folder(label: str, settings: object, sources: Iterable[Path], build: Callable[[Path], None]) -> Path:
@@ -58,12 +55,7 @@ def announce(entries: Sequence[Entry], target_name: str) -> None:
 @cache
 def _definitions_key() -> str:
     """The formulas follow from these files, and reading the files is far quicker than importing ONNX."""
-    return store.key(store.tool_versions("apache-tvm", "ziglang"), SOURCES)
-
-
-@cache
-def _target_key(target: Target) -> str:
-    return store.key((target, _definitions_key()))
+    return store.key(None, SOURCES)
 
 
 def _compile(names: dict[Entry, str], target: Target) -> None:
@@ -71,6 +63,7 @@ def _compile(names: dict[Entry, str], target: Target) -> None:
 
     from ..definitions import formulas
 
+    store.tool_versions("apache-tvm")  # names it, if it is missing
     announce(list(names), target.name)
     made = {entry: formulas.kernel(entry) for entry in names}
     with tempfile.TemporaryDirectory() as scratch:

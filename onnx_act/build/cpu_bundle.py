@@ -58,7 +58,7 @@ def build(chosen: list[Entry], target: Target, folder: Path) -> None:
     cmake = CMAKE_LIBRARY.format(name="onnx_act", kind="STATIC", file=ARCHIVE, file_to_link=ARCHIVE)
     with tempfile.TemporaryDirectory() as name:
         work = Path(name)
-        kernels = cached.kernels(chosen, target)
+        kernels = cached.kernels(chosen, target, compiler=tools["apache-tvm"])
         operator_inputs = operators.link_inputs(kernels, target, work)
         objects = _compile_wrappers(chosen, target, work)
         objects += [path for kernel in kernels.values() for path in kernel.objects]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.errors import InputError
 from onnx_act_kernels.formula import Formula, Signature
-from onnx_act_kernels.kernel import scalar_names
 
 DOMAIN = "onnx_act"
 DOMAIN_VERSION = 1
@@ -176,7 +175,7 @@ class Entry(NamedTuple):
     @property
     def params(self) -> tuple[str, ...]:
         """The scalars, with those of the quantisation first."""
-        return scalar_names(self.signature, DTYPES[self.dtype])
+        return self.signature.scalars_for(DTYPES[self.dtype])
 
     @property
     def quantized(self) -> bool:

@@ -12,7 +12,6 @@ from onnx_act.definitions import formulas, gradients
 from onnx_act.definitions.activation import Entry
 from onnx_act.definitions.catalogue import ROWS, entries
 from onnx_act.reference import interpreter
-from onnx_act.validation import builtin
 from onnx_act.validation.cases import cases, parameter_sets
 from onnx_act.validation.suite import call, check_cases, run_on_host
 from onnx_act.validation.verdicts import Standard

@@ -9,7 +9,7 @@ from .. import storage
 from ..dtypes import DTYPES
 from ..kernel import Kernel
 from ..lowering import Known, Lowering, sign_test
-from ..tir import Expr, cast, lane_count, like, local, opaque, ramp, splat
+from ..tir import Expr, cast, fenced, lane_count, like, local, opaque, ramp, splat
 from .machine import Machine
 
 Loaded = list[Expr]
@@ -51,7 +51,6 @@ class Elements:
         if is_paired and in_order:
             is_paired, known = False, self._decoded(loaded, is_paired=False)
         if self.dtype.name == "float16":
-            # Left to itself, LLVM would move float16 comparisons before the conversion, and back.
             known = known | self._sign_tests(loaded)
         terms = [self.lowering.term(result, known) for result in self.formula.summed_results]
         if fresh is None:
@@ -99,7 +98,9 @@ class Elements:
             elif is_paired:
                 values.append(storage.decode_pairs(stored))
             else:
-                values.append(storage.decode(stored, self.dtype, self.target.converts_half))
+                value = storage.decode(stored, self.dtype, self.target.converts_half)
+                # Left to itself, LLVM would move float16 comparisons before the conversion, and back.
+                values.append(fenced(value) if self.dtype.name == "float16" else value)
         for broadcast in loaded[self.element_count :]:
             values.append(storage.in_pair_order(broadcast) if is_paired else broadcast)
         values += [splat(self.scalars[name], lanes) for name in signature.scalars]

@@ -127,6 +127,9 @@ ERF: dict[str, Polynomial] = {
     ),  # 1.4e-17
 }
 
+# The same q as in EXPM1, for float32 and |r| ≤ ln(2)/32.
+EXPM1_IN_SIXTEENTHS: Polynomial = (0.5000162124633789, 0.16666936874389648)  # 1.6e-09
+
 # P, c and S in Φ(−a)·exp(a²/2) ≈ P(a)/(c·a·P(a) + S(a)), from a = 0 to where exp(−a²/2) rounds to zero.
 NORMAL_TAIL: dict[str, tuple[Polynomial, float, Polynomial]] = {
     "bfloat16": (
