@@ -7,6 +7,7 @@ With AVX-512, n may be in sixteenths, whose powers of two come from a table; r a
 from __future__ import annotations
 
 import math
+from array import array
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..dtypes import DTYPES
@@ -61,13 +62,22 @@ class _Avx512Exponent:
         self._shifted = x.mul_add(1 / unit, shift)
         self.n = self._shifted - shift
 
-    def power(self, r: Vector, rate: float = 1.0, factor: float = 1.0) -> Vector:
-        """factor·2ⁿ·exp(rate·r). Both numbers are powers of two, of either sign, and so cost nothing."""
+    def power(self, r: Vector, rate: float = 1.0, factor: float = 1.0, precise: bool = False) -> Vector:
+        """factor·2ⁿ·exp(rate·r). Both numbers are powers of two, of either sign, and so cost nothing.
+
+        With `precise`, a second table makes up for the first one's rounding: 0.6 ULP in place of 1.1.
+        """
         if not self._uses_table:
             return _exp_of_remainder(r, rate, factor).scaled_by_avx512(self.n)
-        entry = self._shifted.looked_up_by_avx512([factor * 2 ** (at / TABLE_SIZE) for at in range(TABLE_SIZE)])
+        powers = [factor * 2 ** (at / TABLE_SIZE) for at in range(TABLE_SIZE)]
+        entry = self._shifted.looked_up_by_avx512(powers)
+        if precise:
+            dropped = [(power - rounded) / rate for power, rounded in zip(powers, array("f", powers), strict=True)]
+            first_term = entry.mul_add(r, self._shifted.looked_up_by_avx512(dropped))
+        else:
+            first_term = entry * r
         series = [coefficient * rate**power for power, coefficient in enumerate((1, *EXPM1_IN_SIXTEENTHS), 1)]
-        return (entry * r).mul_add(polynomial(r, series), entry).scaled_by_avx512(self.n)
+        return first_term.mul_add(polynomial(r, series), entry).scaled_by_avx512(self.n)
 
 
 def _less_multiples(x: Vector, n: Vector, rate: float = 1.0) -> Vector:
@@ -88,17 +98,16 @@ def _expm1_of_remainder(r: Vector) -> Vector:
     return (r * r).mul_add(polynomial(r, EXPM1[r.precision]), r)
 
 
-def _exp_by_avx512(x: Vector, rate: float = 1.0, factor: float = 1.0, tail: Vector | None = None) -> Vector:
-    """factor·exp(rate·x), for every x. Far out of range r is meaningless, and n alone decides, NaN too."""
+def _reduced_by_avx512(x: Vector, rate: float = 1.0) -> tuple[_Avx512Exponent, Vector]:
+    """n and r for exp(rate·x), for every x. Far out of range r is meaningless, and n alone decides, NaN too."""
     exponent = _Avx512Exponent(x, LN2 / rate)
-    r = _less_multiples(x, exponent.n, rate).limited_by_avx512(0.5)
-    return exponent.power(r if tail is None else r + tail, rate, factor)
+    return exponent, _less_multiples(x, exponent.n, rate).limited_by_avx512(0.5)
 
 
 def exp_up_to_zero(x: Vector) -> Vector:
     """For x ≤ 0 and NaN. Elsewhere the result is meaningless, but it never traps."""
     if x.arithmetic.has_avx512:
-        return _exp_by_avx512(x)
+        return exp(x)
     x = x.at_least(FORMATS[x.element_type].exp_underflow)
     exponent = _Exponent(x, SUBNORMAL_LIFT)
     return _exp_of_remainder(_less_multiples(x, exponent.n), factor=2.0**-SUBNORMAL_LIFT) * exponent.lifted_power()
@@ -107,7 +116,8 @@ def exp_up_to_zero(x: Vector) -> Vector:
 def exp(x: Vector, tail: Vector | None = None) -> Vector:
     """`tail` is a finite correction to x that is smaller than its spacing."""
     if x.arithmetic.has_avx512:
-        return _exp_by_avx512(x, tail=tail)
+        unlifted, r = _reduced_by_avx512(x)
+        return unlifted.power(r if tail is None else r + tail)
     form = FORMATS[x.element_type]
     x = x.at_least(form.exp_underflow).at_most(form.exp_overflow)
     is_positive = x > 0
@@ -122,7 +132,8 @@ def sigmoid(x: Vector) -> Vector:
     """1/(1 + exp(−x)), with every term scaled down, so that exp(−x) stays in range while the result is above zero."""
     one, form = 2.0**-SUBNORMAL_LIFT, FORMATS[x.element_type]
     if x.arithmetic.has_avx512:
-        power = _exp_by_avx512(x, rate=-1, factor=one)
+        unlifted, r = _reduced_by_avx512(x, rate=-1)
+        power = unlifted.power(r, rate=-1, factor=one, precise=True)
     else:
         x = x.at_least(form.exp_underflow - 1).at_most(-form.expm1_saturation)
         exponent = _Exponent(x, -SUBNORMAL_LIFT, unit=-LN2)
