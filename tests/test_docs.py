@@ -12,8 +12,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import conv_net, normal, saved
+from helpers import EVERYTHING, FLOAT_PRIMITIVES, conv_net, normal, saved
 from onnx_act.definitions.catalogue import ACTIVATIONS
+from onnx_act_kernels.primitives import PRIMITIVES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -51,13 +52,31 @@ def test_links_lead_somewhere(page):
 def test_the_accuracy_table_is_the_catalogues():
     text = (ROOT / "docs/accuracy.md").read_text()
     for activation in ACTIVATIONS.values():
-        rows = {"forward": activation.forward_bound, "backward": activation.backward_bound}
-        rows |= {"forward, default parameters": activation.bound_at_defaults} if activation.bound_at_defaults else {}
-        for label, bound in rows.items():
-            assert f"| `{activation.name}` {label} | {' | '.join(f'{ulp:g}' for ulp in bound)} |" in text
+        usual, other, backward = map(as_documented, activation.bounds)
+        cells = f"| `{activation.name}` | {usual} | {other if activation.defaults else ''} | {backward} |"
+        assert cells.replace("|  |", "| |") in text
+        assert [bound.half for bound in activation.bounds] == [1 if bound.float32 else 0 for bound in activation.bounds]
+
+
+def as_documented(bound):
+    figure = (
+        f"{bound.float32:g}" if bound.float32 == bound.float64 else f"{bound.float32:g}; {bound.float64:g} in float64"
+    )
+    return f"{figure} \\*" if bound.conditioned else figure
+
+
+def test_the_primitives_table_has_their_bounds():
+    text = (ROOT / "docs/accuracy.md").read_text()
+    documented = {
+        op: float(bound) for bound, ops in re.findall(r"^\| ([\d.]+) \| (.*) \|$", text, re.M) for op in ops.split(", ")
+    }
+    rounding = [op for op in FLOAT_PRIMITIVES if PRIMITIVES[op].max_ulp]
+    assert {op: documented[op] for op in rounding} == {op: PRIMITIVES[op].max_ulp for op in rounding}
 
 
 def test_the_main_job(tmp_path):
+    if not EVERYTHING:
+        pytest.skip("set ONNX_ACT_TEST_EVERYTHING; the job repeats the checks of other tests")
     arguments = [
         ROOT / "tools/export_and_validate.py",
         saved(conv_net(), tmp_path / "net.onnx"),
