@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from onnx_act_kernels.errors import InputTypeError
+from onnx_act_kernels.errors import InputError, InputTypeError
 
 from .arrays import by_name, dispatch
 from .definitions import user_defined
@@ -57,12 +57,12 @@ class DefinedActivation:
 
     def reference(self, *arguments: Any, axis: int | None = None, exact: bool = False, **named: Any) -> Array:
         """In NumPy in a wider type, sharing nothing with the kernels. With `exact`, the result stays in that type."""
-        return interpreter.run(self._graph.formula, self._by_name(arguments, named), axis, exact)[0]
+        return self._interpret(self._by_name(arguments, named), axis, exact)[0]
 
     def reference_backward(
         self, dy: Array, *arguments: Any, axis: int | None = None, exact: bool = False, **named: Any
     ) -> Any:
-        gradients = interpreter.run(self._graph.formula, self._by_name(arguments, named) | {"dy": dy}, axis, exact)
+        gradients = self._interpret(self._by_name(arguments, named) | {"dy": dy}, axis, exact)
         return self._in_own_order(gradients if len(gradients) > 1 else gradients[0])
 
     def export(self, **settings: Any) -> "onnx.ModelProto":
@@ -105,6 +105,12 @@ class DefinedActivation:
     def _by_name(self, arguments: tuple, named: dict[str, Any]) -> dict[str, Any]:
         tensors, params = self._bind(arguments, named)
         return dict(zip(self.definition.signature.inputs, (*tensors, *params), strict=True))
+
+    def _interpret(self, given: dict[str, Any], axis: int | None, exact: bool) -> list[Array]:
+        try:
+            return interpreter.run(self._graph.formula, given, axis, exact)
+        except (ValueError, TypeError) as error:  # NumPy's, for shapes that do not fit or values that are no numbers
+            raise InputError(f"the reference of {self.name} cannot take these arguments: {error}") from error
 
     def _in_own_order(self, gradients: Any) -> Any:
         tensors = self.definition.signature.tensors

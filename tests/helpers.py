@@ -11,16 +11,15 @@ from onnx import numpy_helper
 import onnx_act as oa
 from onnx_act.cli import main
 from onnx_act.definitions.catalogue import ACTIVATIONS
-from onnx_act.definitions.reading import NOT_IN_ONNX
 from onnx_act.ort import runtime
-from onnx_act_kernels.primitives import PRIMITIVES
+from onnx_act_kernels.primitives import IN_ONNX, PRIMITIVES
 
 EVERYTHING = bool(os.environ.get("ONNX_ACT_TEST_EVERYTHING"))
 ONE_OF_EACH_KIND = ("prelu", "elu", "gelu", "swiglu")
 """With a sum, with a parameter, with a long formula, and with two inputs."""
 WHERE_SLOW = tuple(ACTIVATIONS) if EVERYTHING else ONE_OF_EACH_KIND
 """The activations for tests that take seconds for each."""
-FLOAT_PRIMITIVES = [op for op, row in PRIMITIVES.items() if op not in NOT_IN_ONNX and row.arguments in ("f", "ff")]
+FLOAT_PRIMITIVES = [op for op, row in IN_ONNX.items() if row.arguments in ("f", "ff")]
 
 
 def model(text, opset=17, ir_version=8, domains="", **constants):

@@ -51,6 +51,11 @@ def _extremum_gradients(g: Expression, y: Expression, a: Expression, b: Expressi
     return Only(a.apply("Equal", y), share), Only(b.apply("Equal", y), share)
 
 
+def _unless_zero(g: Expression, factor: Expression) -> Only:
+    """In 1/(1 + exp(x)), an exponential that has overflowed gets a gradient of zero. Their product would be NaN."""
+    return Only(~g.apply("Equal", 0), g * factor)
+
+
 def _power_gradients(g: Expression, y: Expression, base: Expression, exponent: Expression) -> Sequence[Gradient]:
     """As in PyTorch, x⁰ does not change with x, nor does 0ˣ for x ≥ 0."""
     is_power_of_zero = base.apply("Equal", 0) & exponent.apply("GreaterOrEqual", 0)
@@ -60,7 +65,7 @@ def _power_gradients(g: Expression, y: Expression, base: Expression, exponent: E
     )
 
 
-PRIMITIVES = {
+IN_ONNX = {
     "Add": Primitive("ff", operator.add, lambda g, y, a, b: (g, g), max_ulp=0.5),
     "Sub": Primitive("ff", operator.sub, lambda g, y, a, b: (g, -g), max_ulp=0.5),
     "Mul": Primitive("ff", operator.mul, lambda g, y, a, b: (g * b, g * a), max_ulp=0.5),
@@ -86,11 +91,11 @@ PRIMITIVES = {
     ),
     "Sqrt": Primitive("f", lambda x: x.sqrt(), lambda g, y, x: (g / (y + y),), max_ulp=0.5, cost=6),
     "Pow": Primitive("ff", logarithm.power, _power_gradients, max_ulp=2, cost=120),
-    "Exp": Primitive("f", exponential.exp, lambda g, y, x: (g * y,), max_ulp=1.5, cost=13),
+    "Exp": Primitive("f", exponential.exp, lambda g, y, x: (_unless_zero(g, y),), max_ulp=1.5, cost=13),
     "Expm1": Primitive(
         "f",
         exponential.expm1,
-        lambda g, y, x: (g * x.apply("Exp"),),
+        lambda g, y, x: (_unless_zero(g, x.apply("Exp")),),
         max_ulp=2.5,
         cost=14,
         spelled_out=composite.expm1_in_onnx,
@@ -120,7 +125,9 @@ PRIMITIVES = {
     ),
     "Sin": Primitive("f", trigonometric.sin, lambda g, y, x: (g * x.apply("Cos"),), max_ulp=3, cost=20),
     "Cos": Primitive("f", trigonometric.cos, lambda g, y, x: (-g * x.apply("Sin"),), max_ulp=3, cost=20),
-    # The rest are no ONNX operators. They are what the catalogue needs to be both accurate and fast.
+}
+# These are no ONNX operators. They are what the catalogue needs to be both accurate and fast.
+NOT_IN_ONNX = {
     "MulAdd": Primitive(
         "fff",
         lambda a, b, c: a.mul_add(b, c),
@@ -155,6 +162,24 @@ PRIMITIVES = {
         spelled_out=composite.normal_tail_ratio,
         domain="Φ(−a)·exp(a²/2) from 0 to where exp(−a²/2) rounds to zero; it stays finite up to 40",
     ),
+    "SmallSin": Primitive(
+        "f",
+        trigonometric.small_sin,
+        max_ulp=3,
+        cost=12,
+        spelled_out=lambda x: x.apply("Sin"),
+        domain="|x| ≤ 2",
+        derivative=lambda g, y, x: (g * x.apply("SmallCos"),),
+    ),
+    "SmallCos": Primitive(
+        "f",
+        trigonometric.small_cos,
+        max_ulp=3,
+        cost=12,
+        spelled_out=lambda x: x.apply("Cos"),
+        domain="|x| ≤ 2",
+        derivative=lambda g, y, x: (-g * x.apply("SmallSin"),),
+    ),
     "SineSquaredExcess": Primitive(
         "f",
         None,
@@ -165,6 +190,7 @@ PRIMITIVES = {
         domain="sin²(r)/r − r for |r| ≤ π/2, with an error relative to r; it stays small up to 2",
     ),
 }
+PRIMITIVES = IN_ONNX | NOT_IN_ONNX
 
 
 def cost(formula: Formula) -> int:

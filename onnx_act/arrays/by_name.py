@@ -63,7 +63,7 @@ def quantized(
 def bind(activation: Activation, x: Array, operand: Array, named: dict[str, Any]) -> tuple[tuple, tuple]:
     """The tensors and the parameters, each in the order of the activation's signature."""
     others = activation.signature.tensors[1:]
-    named = {name: value for name, value in named.items() if value is not None}
+    named = {name: value for name, value in named.items() if value is not None or name in activation.defaults}
     if operand is not None:
         if not others:
             raise InputError(f"{activation.name} has no slope or other second tensor")

@@ -80,7 +80,7 @@ class Operation:
         elif dtype is not (FLOAT64 if item_size == 8 else FLOAT32):
             return None
         sizes = _sizes_of_one(self._broadcasts[0], given.shape, x.shape, axis)
-        outputs = (out, empty_like(tensors[-1])) if self._has_sum else (out,)
+        outputs: tuple = (out, empty_like(tensors[-1])) if self._has_sum else (out,)
         if sizes is None or not launch(tensors, outputs, params, sizes, numpy_arrays.threads, OWN_THREADS):
             return None
         return (out, NUMPY.convert(outputs[1], dtype)) if is_narrow and self._has_sum else outputs

@@ -53,6 +53,7 @@ def export(
     from ..validation.inputs import read_array
 
     refuse_overwriting([output], options.activation_files([name]))
+    settings = {key: value for key, value in settings.items() if value is not None}
     values = dict(map(_assignment, assignments))
     if slope:
         values["slope"] = slope

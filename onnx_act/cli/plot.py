@@ -33,10 +33,17 @@ def _settings(
             (name, key), amount = target.rsplit(".", 1), float(number)
         except ValueError:
             raise InputError(f"--set takes NAME.PARAMETER=NUMBER, such as elu.alpha=0.2, not {value}") from None
-        if key not in find(name).broadcasts:
-            find(name).params(**{key: amount})
         chosen.setdefault(name, {})[key] = amount
     return chosen
+
+
+def _by_activation(params: dict[str, dict[str, float]], chosen: list[str]) -> dict[str, dict[str, float]]:
+    """A user's activation may be given by its path or by its own name. The result has the path."""
+    paths = {find(path).name: path for path in chosen}
+    resolved = {paths.get(name, name): values for name, values in params.items()}
+    for name, values in resolved.items():
+        find(name).params(**{key: value for key, value in values.items() if key not in find(name).broadcasts})
+    return resolved
 
 
 @click.command(epilog=example("plot --classic -o curves.png", "plot --error -o error.svg"))
@@ -58,6 +65,7 @@ def plot(output: Path, error: bool, classic: bool, **settings: Any) -> None:
     if output.suffix.lower() not in (".png", ".svg"):
         raise InputError(f"cannot draw {output}: the name must end in .png or .svg")
     refuse_overwriting([output], options.activation_files(settings["activations"]))
+    settings["params"] = _by_activation(settings["params"], settings["activations"])
     if classic:
         settings = plots.classic(**settings)
     plots.save((plots.errors if error else plots.curves)(**settings), output)

@@ -92,6 +92,8 @@ class Activation:
     stock_error: OfInputs | None = None
     """The size of a term whose rounding the usual way of computing it leaves in the result."""
     keeps_zero_sign: bool = True
+    is_rectifier: bool = True
+    """Whether it passes positive values and holds negative ones back, so that a channel without any is dead."""
     has_finite_form: bool = False
     """Whether its custom operator has a second name, for a function body that needs finite broadcast inputs."""
     user_graph: UserGraph | None = None
@@ -104,12 +106,12 @@ class Activation:
     def backward_signature(self) -> Signature:
         return self.signature.backward()
 
-    def params(self, **given: float | None) -> dict[str, float]:
-        """The defaults, overridden by whatever is given and not None."""
-        chosen = {name: value for name, value in given.items() if value is not None}
-        if unknown := chosen.keys() - self.defaults.keys():
-            raise InputError(f"{self.name} has no parameter {' or '.join(sorted(unknown))}")
-        return {**self.defaults, **chosen}
+    def params(self, **given: float) -> dict[str, float]:
+        """The defaults, overridden by whatever is given."""
+        if unknown := given.keys() - self.defaults.keys():
+            names, inputs = " or ".join(sorted(unknown)), ", ".join(self.signature.inputs)
+            raise InputError(f"{self.name} has no parameter {names}; it takes {inputs}")
+        return {**self.defaults, **given}
 
     def are_defaults(self, params: Mapping[str, float]) -> bool:
         """Models hold them rounded to float32."""

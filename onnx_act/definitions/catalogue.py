@@ -122,6 +122,7 @@ ROWS = (
         Operator("Shrink", since=9, has_float64_kernel=True),  # that kernel rounds to float32
         defaults={"lambd": 0.5, "bias": 0.0},
         other_params=_tried_at(lambd=(0.5, 1.5, 0.0, -1.0), bias=(0.5, -0.3, 37.3, 0.2)),
+        is_rectifier=False,
     ),
     Activation(
         "hard_sigmoid",
@@ -132,6 +133,7 @@ ROWS = (
         other_params=_tried_at(alpha=(1 / 6, -2.0, 37.3), beta=(0.5, 0.1, -3.0)),
         stock_error=_one,
         keeps_zero_sign=False,
+        is_rectifier=False,
     ),
     Activation("hard_swish", "HardSwish", _within(3), Operator("HardSwish", since=14), stock_error=_size_of_x),
     Activation(
@@ -140,6 +142,7 @@ ROWS = (
         _within(2),
         Operator("Softsign", since=1),
         stock_error=_anything_at_infinity,
+        is_rectifier=False,
     ),
     Activation(
         "celu",
@@ -158,6 +161,7 @@ ROWS = (
         Operator("Sigmoid", since=1, float64_opsets=EVERY_OPSET, has_float64_kernel=True),
         exponential=OF_SIZE,
         stock_error=_one,
+        is_rectifier=False,
     ),
     Activation(
         "tanh",
@@ -166,6 +170,7 @@ ROWS = (
         Operator("Tanh", since=1, float64_opsets=EVERY_OPSET, has_float64_kernel=True),
         exponential=Exponential(lambda x: -2 * abs(x)),
         stock_error=_one,
+        is_rectifier=False,
     ),
     Activation(
         "softplus", "Softplus", _within(3), Operator("Softplus", since=1), exponential=OF_SIZE, stock_error=_one
@@ -197,7 +202,14 @@ ROWS = (
         exponential=Exponential(lambda x: -abs(x) * (1 + 0.044715 * x * x) * np.sqrt(8 / np.pi)),
         stock_error=_size_of_x,
     ),
-    Activation("snake", "Snake", _within(4, always_conditioned=True), broadcasts={"alpha": 1.0}, keeps_zero_sign=False),
+    Activation(
+        "snake",
+        "Snake",
+        _within(4, always_conditioned=True),
+        broadcasts={"alpha": 1.0},
+        keeps_zero_sign=False,
+        is_rectifier=False,
+    ),
     Activation(
         "swiglu",
         "SwiGlu",

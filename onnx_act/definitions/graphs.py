@@ -270,8 +270,8 @@ def SnakeBackward(dy, x, alpha):
     rest = WithinPeriod(x, alpha)
     meaningful = op.Where(op.Abs(alpha * rest) > 2.0, 0.0, rest)
     phase = alpha * meaningful
-    sine = op.Sin(phase)
-    cosine = op.Cos(phase)
+    sine = own.SmallSin(phase)
+    cosine = own.SmallCos(phase)
     slope = own.MulAdd(sine + sine, cosine, 1.0)
     sine_over_alpha = op.Where(op.Abs(phase) < 1e-20, meaningful, sine * (1.0 / alpha))
     dx = dy * op.Where(slope < 0.5, (sine + cosine) * (sine + cosine), slope)

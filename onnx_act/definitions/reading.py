@@ -7,26 +7,26 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.errors import InputError
 from onnx_act_kernels.expression import Builder, Expression
 from onnx_act_kernels.formula import CONSTANT
-from onnx_act_kernels.primitives import PRIMITIVES
+from onnx_act_kernels.primitives import NOT_IN_ONNX, PRIMITIVES
 
-from . import operators
+from . import constants, operators
 from .activation import DOMAIN, Activation
+from .constants import Sizes
 from .element_types import element_name
 
 MAX_NODES = 256
 """Constants aside, and after functions are expanded."""
 MAX_DEPTH = 16
 LARGEST_MULTIPLIED_POWER = 4
-NOT_IN_ONNX = ("MulAdd", "Gaussian", "NormalTailRatio", "SineSquaredExcess", "ExactMulAdd")
 LITERALS = ("value", "value_float", "value_floats", "value_int", "value_ints")
 
-Value = Expression | np.ndarray
+Value = Expression | np.ndarray | Sizes
 """An array is a constant that no step has used yet. It may hold integers, or more than one number."""
 Attributes = Mapping[str, onnx.AttributeProto | Expression]
 """An expression stands for a scalar parameter of the activation."""
@@ -102,6 +102,8 @@ class Reader:
         self._builder, self._functions, self._opset = builder, functions, opset
         self._input_for_array, self._input_type = input_for_array, input_type
         self._count = self._depth = 0
+        self._stored_names: dict[int, str] = {}
+        """For a constant that was reshaped, the name that it had before."""
         self.origins: dict[int, str] = {}
         """By the position of a step, the node that it came from."""
 
@@ -137,6 +139,8 @@ class Reader:
     def expression(self, value: Value, name: str = "constant") -> Expression:
         if isinstance(value, Expression):
             return value
+        if isinstance(value, Sizes):
+            raise Refusal("computes on a shape, so it is not element-wise")
         if value.dtype.kind not in "biu" and value.dtype.name not in FLOAT_TYPES:
             raise Refusal(f"reads a constant of the type {value.dtype}")
         if value.size == 1:
@@ -144,7 +148,7 @@ class Reader:
             return number > 0 if value.dtype == bool else number
         if self._input_for_array is None or value.dtype == bool or not value.size:
             raise Refusal(f"reads a {value.dtype} constant of shape {value.shape}")
-        return self._input_for_array(name, value)
+        return self._input_for_array(self._stored_names.get(id(value), name), value)
 
     def _node(
         self, node: onnx.NodeProto, values: dict[str, Value], attributes: Attributes, is_last: bool
@@ -162,6 +166,8 @@ class Reader:
             return self.call(function, arguments, attributes)
         if is_standard and node.op_type in ("Identity", "Cast", "CastLike") and arguments and arguments[0] is not None:
             return [self._cast(node.op_type, arguments[0], arguments[-1], attributes, is_last)]
+        if is_standard and (shaped := self._shape_operator(node, arguments, attributes)) is not None:
+            return [shaped]
         if arguments and all(isinstance(value, np.ndarray) and value.dtype.kind in "iu" for value in arguments):
             raise Refusal("computes on integers")
         operands = [
@@ -174,10 +180,36 @@ class Reader:
             raise Refusal(f"is of the domain {node.domain!r}, and has no function body")
         return [self._operator(node, operands, attributes)]
 
+    def _shape_operator(
+        self, node: onnx.NodeProto, arguments: list[Value | None], attributes: Attributes
+    ) -> Value | None:
+        """Exporters use these to reshape a constant, or to spread a value over x. None for any other use."""
+        op, first = node.op_type, arguments[0] if arguments else None
+        if op == "Shape":
+            return Sizes()
+        if op == "ConstantOfShape":
+            return _literal(attributes) if "value" in attributes else np.zeros((), np.float32)
+        if op == "Expand" and (isinstance(arguments[-1], Sizes) or (isinstance(first, np.ndarray) and first.size == 1)):
+            return first
+        if op in constants.FOR_SIZES and any(isinstance(value, Sizes) for value in arguments):
+            is_on_sizes = isinstance(first, Sizes) or (isinstance(first, np.ndarray) and first.dtype.kind == "i")
+            return Sizes() if is_on_sizes else None
+        if not constants.can_fold(op, arguments):
+            return None
+        try:
+            result = constants.folded(node, arguments, self._opset)
+        except Exception as error:  # ONNX's evaluator raises whatever NumPy does
+            raise Refusal(f"cannot be computed: {error}") from error
+        self._stored_names[id(result)] = self._stored_names.get(id(first), node.input[0])
+        return result
+
     def _operator(self, node: onnx.NodeProto, operands: list[Expression | None], attributes: Attributes) -> Expression:
         op = node.op_type
         if op in COMPOSITES:
             return COMPOSITES[op].steps(*_checked(COMPOSITES[op].arguments, operands))
+        if op == "Log" and (x := _checked("f", operands)[0]).step.op == "Sigmoid":
+            # PyTorch exports LogSigmoid like this, which is −∞ once the sigmoid has underflowed.
+            return -(-Expression(self._builder, x.step.arguments[0])).apply("softplus")
         if op in PRIMITIVES:
             return self._builder.apply(op, *_checked(PRIMITIVES[op].arguments, operands))
         if op == "Clip":
@@ -195,6 +227,8 @@ class Reader:
         if activation := operators.activation_of(onnx.NodeProto(op_type=op, attribute=settings)):
             (x,) = _checked("f", operands)
             return x.apply(activation.name, *self._parameters(activation, op, attributes))
+        if op in constants.REARRANGING:
+            raise Refusal("is not element-wise; give an input in the shape that it broadcasts in, or with axis=")
         raise Refusal("is not an element-wise operator that an activation can have")
 
     def _parameters(self, activation: Activation, op_type: str, attributes: Attributes) -> list[Expression]:
@@ -219,14 +253,18 @@ class Reader:
 
     def _cast(self, op: str, value: Value, like: Value | None, attributes: Attributes, is_last: bool) -> Value:
         """A kernel computes in float32 or float64 throughout, so a cast between floats is no step."""
-        if op == "Identity":
+        if op == "Identity" or (
+            isinstance(value, Sizes) and _setting(attributes, "to", default=0) == onnx.TensorProto.INT64
+        ):
             return value
         if op == "Cast":
             target = element_name(_setting(attributes, "to", default=0))
         elif isinstance(like, np.ndarray):
             target = like.dtype.name
         else:
-            target = "bool" if like is not None and is_condition(like) else "float64"
+            target = "bool" if isinstance(like, Expression) and is_condition(like) else "float64"
+        if isinstance(value, np.ndarray) and target == value.dtype.name:
+            return value
         if target != "bool" and target not in FLOAT_TYPES:
             raise Refusal(f"casts to {target}, but an activation computes on floats")
         if isinstance(value, np.ndarray) and value.dtype.kind != "O":
@@ -265,21 +303,14 @@ def _setting(attributes: Attributes, name: str, default: int) -> int:
 def _literal(attributes: Attributes) -> Value:
     kind = next((name for name in LITERALS if name in attributes), None)
     if kind is None:
-        raise Refusal("has no number as its value")
+        raise Refusal("has no number as its value; if that is a function's attribute, define the function itself")
     attribute = attributes[kind]
     if isinstance(attribute, Expression):
         return attribute
     value = helper.get_attribute_value(attribute)
-    return array_of(value) if isinstance(value, onnx.TensorProto) else np.array(value)
-
-
-def array_of(tensor: onnx.TensorProto) -> np.ndarray:
-    if onnx.external_data_helper.uses_external_data(tensor):
-        raise InputError(f"the tensor {tensor.name!r} is in an external file; give the model's path")
-    try:
-        return numpy_helper.to_array(tensor)
-    except (ValueError, TypeError, KeyError) as error:
-        raise InputError(f"cannot read the tensor {tensor.name!r}: {error}") from error
+    return (
+        constants.as_one_number(constants.array_of(value)) if isinstance(value, onnx.TensorProto) else np.array(value)
+    )
 
 
 def _checked(letters: str, operands: Sequence[Expression | None]) -> list[Expression]:

@@ -19,17 +19,19 @@ from onnx_act_kernels.errors import InputError, InputTypeError
 from onnx_act_kernels.expression import Builder, Expression
 from onnx_act_kernels.formula import MAX_TENSORS, Formula, Signature
 
-from . import operators, reading
+from . import constants, operators, reading
 from .activation import Activation, UserGraph
+from .catalogue import ACTIVATIONS
 from .element_types import element_name
 
 MAX_INPUTS = MAX_TENSORS - 1
 """The gradient has `dy` too."""
 MAX_PARAMETERS = 16
 MAX_COST = 2000
-CALL_COST = 40
-"""That of the dearest catalogue activation, roughly."""
+COST_OF_CALL, COST_OF_CALL_WITH_EXP = 6, 40
+"""Of a catalogue activation, at most."""
 MAX_BYTES = 16 << 20
+IR_VERSION = 10
 LONGEST_NAME = 40
 SAMPLE_VALUE = 1.0
 """What a parameter without a default is validated and plotted at."""
@@ -45,6 +47,9 @@ RESERVED = frozenset((
 
 def read(source: Any, name: str | None = None, per_element: Sequence[str] = ()) -> Activation:
     """`source` is an onnxscript function, a FunctionProto, a ModelProto or a model's path."""
+    per_element = [per_element] if isinstance(per_element, str) else list(per_element or ())
+    if not all(isinstance(text, str) for text in (name or "", *per_element)):
+        raise InputTypeError("name must be text, and per_element a list of the inputs' names")
     if not isinstance(source, str | os.PathLike):
         return _of_model(_as_model(source), name, per_element)
     try:
@@ -114,14 +119,18 @@ def _as_model(source: Any) -> onnx.ModelProto:
 def _calling(function: onnx.FunctionProto, called: list[onnx.FunctionProto]) -> onnx.ModelProto:
     node = helper.make_node(function.name, function.input, function.output, domain=function.domain)
     node.overload = function.overload
-    inputs, outputs = ([onnx.ValueInfoProto(name=name) for name in side] for side in (node.input, node.output))
-    graph = helper.make_graph([node], function.name, inputs, outputs)
-    return onnx.ModelProto(graph=graph, functions=[function, *called], opset_import=function.opset_import)
+    inputs, outputs = (
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None]) for name in side]
+        for side in (node.input, node.output)
+    )
+    graph, opsets = helper.make_graph([node], function.name, inputs, outputs), list(function.opset_import)
+    if all(item.domain != function.domain for item in opsets):
+        opsets.append(helper.make_opsetid(function.domain, 1))
+    return onnx.ModelProto(ir_version=IR_VERSION, graph=graph, functions=[function, *called], opset_import=opsets)
 
 
 def _of_model(model: onnx.ModelProto, name: str | None, per_element: Sequence[str]) -> Activation:
     model.graph.name = name or model.graph.name
-    per_element = [per_element] if isinstance(per_element, str) else list(per_element)
     if per_element:
         helper.set_model_props(model, {PER_ELEMENT_KEY: json.dumps(per_element)})
     return from_bytes(model.SerializeToString())
@@ -160,6 +169,7 @@ class _Definition:
             if self.defaults
             else (),
             keeps_zero_sign=False,
+            is_rectifier=False,
             user_graph=UserGraph(formula, source, digest, tuple(self.builder.inputs), frozenset(self.required)),
         )
 
@@ -167,7 +177,7 @@ class _Definition:
         graph = self.model.graph
         if len(graph.output) != 1:
             raise InputError(f"an activation has one output, and this graph has {len(graph.output)}")
-        values: dict[str, reading.Value] = {tensor.name: reading.array_of(tensor) for tensor in graph.initializer}
+        values: dict[str, reading.Value] = {tensor.name: constants.array_of(tensor) for tensor in graph.initializer}
         input_type = self._add_graph_inputs(values)
         versions = [item.version for item in self.model.opset_import if item.domain in operators.STANDARD_DOMAINS]
         opset = max(versions, default=onnx.defs.onnx_opset_version())
@@ -186,6 +196,14 @@ class _Definition:
         first = next((value for value in inputs if value.name not in values), None)
         if first is None:
             raise InputError("an activation needs an input")
+        declared_shape = tuple(dim.dim_value for dim in first.type.tensor_type.shape.dim)
+        for name, stored in values.items():  # an exporter has folded `zeros_like(x)`
+            if (
+                isinstance(stored, np.ndarray)
+                and stored.shape == declared_shape
+                and all(name != each.name for each in inputs)
+            ):
+                values[name] = constants.as_one_number(stored)
         per_element = self._per_element({value.name for value in inputs})
         for value in (first, *(value for value in inputs if value.name != first.name)):
             declared, initial = element_name(value.type.tensor_type.elem_type), values.get(value.name)
@@ -263,8 +281,10 @@ class _Definition:
     def _check_cost(self, origins: dict[int, str]) -> None:
         total = 0
         for position, step in enumerate(self.builder.steps):
-            if step.arguments:
-                total += primitives.PRIMITIVES[step.op].cost if step.op in primitives.PRIMITIVES else CALL_COST
+            if step.op in primitives.PRIMITIVES:
+                total += primitives.PRIMITIVES[step.op].cost
+            elif step.op in ACTIVATIONS:
+                total += COST_OF_CALL_WITH_EXP if ACTIVATIONS[step.op].exponential else COST_OF_CALL
             if total > MAX_COST:
                 raise InputError(f"{origins[position]} is past the limit of {MAX_COST} vector instructions")
 

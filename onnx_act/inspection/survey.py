@@ -128,16 +128,16 @@ class _Observer:
         return (values.astype(np.float32) - params.get(f"{side}_zero_point", 0)) * params.get(f"{side}_scale", 1)
 
     def summary(self) -> dict[str, Any]:
-        saturates = self.site.entry.activation.exponential is not None
+        activation = self.site.entry.activation
+        highest = self.highest if activation.is_rectifier else None
+        saturates = activation.exponential is not None
         return {
             "node": self.label,
             "kernel": self.site.entry.name,
             "params": self.site.params,
             "output_mean": self.total / self.count if self.count else None,
-            "dead_share": None if self.highest is None else float(np.mean(self.highest <= 0)),
-            "saturated_share": float(np.mean(self.highest < SATURATED_BELOW))
-            if self.highest is not None and saturates
-            else None,
+            "dead_share": None if highest is None else float(np.mean(highest <= 0)),
+            "saturated_share": float(np.mean(highest < SATURATED_BELOW)) if highest is not None and saturates else None,
             "slope_range": self.slope_range,
             "histograms": {name: _histogram(np.concatenate(parts)) for name, parts in self.samples.items() if parts},
         }

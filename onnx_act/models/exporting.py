@@ -43,7 +43,8 @@ def export(
     ['Elu']
     """
     entry = Entry(find(name), "backward" if backward else "forward", _type_name(dtype))
-    activation, values = entry.activation, {key: value for key, value in values.items() if value is not None}
+    activation = entry.activation
+    values = {key: value for key, value in values.items() if value is not None or key in activation.defaults}
     if axis is not None and not activation.broadcasts:
         raise InputError(f"{activation.name} has no slope or other broadcast input, so it takes no axis")
     required = activation.user_graph.required if activation.user_graph else ()

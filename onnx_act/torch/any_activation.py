@@ -16,7 +16,8 @@ from . import calls, kernels
 class Activation(nn.Module):
     """`values` are the activation's broadcast inputs and scalar parameters, by name.
 
-    A tensor becomes a learnable parameter, and a number stays fixed. An input that is given no value here, and has
+    A tensor becomes a learnable parameter, and a number or a value stored in the graph stays fixed.
+    An input that is given no value here, and has
     none in the graph, is an argument of `forward`. With `axis`, one-dimensional inputs lie along that axis.
     """
 
@@ -31,7 +32,8 @@ class Activation(nn.Module):
             if name in values:
                 self._hold(name, values.pop(name))
             elif name not in required:
-                self._hold(name, torch.tensor(np.asarray(initial, float), dtype=torch.get_default_dtype()))
+                # An exporter may have folded a stored tensor from another, and then it must not be learned.
+                self._hold(name, initial if user_graph else torch.tensor(initial))
         if learnable := [name for name in definition.defaults if isinstance(values.get(name), Tensor)]:
             raise InputTypeError(f"{learnable[0]} is a scalar parameter, which has no gradient; give it as a number")
         params = real_numbers(tuple(definition.params(**values).values()))

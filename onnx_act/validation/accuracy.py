@@ -19,6 +19,7 @@ SUM_TOLERANCE = {"float32": 1e-6, "float64": 1e-14}
 CHUNK = 1 << 16
 """Elements judged at once, so that the wide copies stay small and in the cache."""
 CORRECTLY_ROUNDED = 0.5
+ORDINARY_SIZE = 1e4
 
 
 def judge(
@@ -108,10 +109,14 @@ class _Call:
         if entry.dtype != entry.computing:
             bound += 1
         is_judged = np.isfinite(allowed)
-        error, expected = np.where(is_judged, error, 0), np.where(is_judged, expected, np.nan)
-        return _verdict(
-            entry.outputs[number], self.tensors, actual, expected, error, is_judged & (error > bound), bound
+        error, judged = np.where(is_judged, error, 0), np.where(is_judged, expected, np.nan)
+        verdict = _verdict(
+            entry.outputs[number], self.tensors, actual, judged, error, is_judged & (error > bound), bound
         )
+        is_lost = ~is_judged & np.isfinite(expected.astype(actual.dtype)) & ~np.isfinite(actual)
+        for name in entry.inputs:
+            is_lost &= np.abs(self.given[name]) < ORDINARY_SIZE
+        return verdict._replace(overflows_at=float(min(self.given["x"][is_lost], key=abs, default=math.inf)))
 
     def judge_sums(self, number: int, actual: np.ndarray) -> Verdict:
         entry, terms = self.entry, self.expected[number]

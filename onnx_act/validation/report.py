@@ -13,6 +13,7 @@ from .verdicts import Verdict, Witness
 
 FORMAT, VERSION = "onnx-act report", 1
 PASS, FAIL, UNPROVEN, SKIPPED = "pass", "fail", "unproven", "skipped"
+OVERFLOW = "a step of the graph leaves the range"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Check:
     @classmethod
     def of(cls, subject: str, name: str, runner: str, inputs: str, verdict: Verdict, cause: str = "") -> "Check":
         status, message = (PASS, "") if verdict.elements else (UNPROVEN, "saw no values, or only NaN")
+        if math.isfinite(verdict.overflows_at):
+            message = f"{OVERFLOW} at x = {verdict.overflows_at:.6g}, where the exact result is finite"
         if not verdict.ok:
             status, message = FAIL, cause or _explain(verdict)
         figures = (verdict.elements, verdict.worst_ulp, verdict.bound, verdict.witness)
@@ -64,6 +67,8 @@ class Report:
     def summary(self, most: int = 5) -> str:
         """The first few problems, and one line of totals."""
         lines = [check.describe() for check in self.problems[:most]]
+        overflows = [check for check in self.checks if check.status == PASS and check.message.startswith(OVERFLOW)]
+        lines += [printable(f"NOTE {check.name}: {check.message}") for check in overflows[:1]]
         counts = {status: sum(c.status == status for c in self.checks) for status in (PASS, FAIL, UNPROVEN, SKIPPED)}
         totals = ", ".join(f"{count} {status}" for status, count in counts.items() if count) or "nothing was checked"
         return "\n".join([*lines, f"OK: {totals}" if self.ok else f"NOT OK: {totals}; replay with --seed {self.seed}"])

@@ -89,6 +89,8 @@ class _Analysis:
         if op in PRIMITIVES:
             ulp = PRIMITIVES[op].max_ulp
             error = unit * (GRAPH_FORM.least_ulp if foreign and ulp > 0.5 else ulp)
+            if foreign and op == "Pow":  # runtimes differ on C's special cases
+                error = np.where(np.isfinite(arguments[0]) & np.isfinite(arguments[1]), error, np.inf)
             return error + 4 * epsilon(self.computing) if foreign and op in ABSOLUTE_ELSEWHERE else error
         is_backward = op.endswith("_backward")
         activation = ACTIVATIONS[op.removesuffix("_backward")]

@@ -1,5 +1,6 @@
 """What outputs are held to, and what is found."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -66,10 +67,13 @@ class Verdict(NamedTuple):
     elements: int
     """How many expected values were not NaN. Agreement on NaN alone proves nothing."""
     witness: Witness | None = None
+    overflows_at: float = math.inf
+    """The x nearest to zero at which a user's graph left the range on the way to a finite result."""
 
     def merge(self, other: "Verdict") -> "Verdict":
         worse = max(self, other, key=lambda verdict: (not verdict.ok, verdict.worst_ulp, verdict.elements > 0))
-        return worse._replace(elements=self.elements + other.elements)
+        overflows_at = min(self.overflows_at, other.overflows_at, key=abs)
+        return worse._replace(elements=self.elements + other.elements, overflows_at=overflows_at)
 
 
 NOTHING = Verdict(True, 0, 0, 0)

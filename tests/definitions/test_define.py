@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 import subprocess
 import sys
 
@@ -47,6 +48,7 @@ def swish():
 @pytest.fixture
 def swish_file(swish, tmp_path):
     swish.save(tmp_path / "my swish.onnx")
+    onnx.checker.check_model(tmp_path / "my swish.onnx")
     return tmp_path / "my swish.onnx"
 
 
@@ -151,7 +153,7 @@ def test_its_path_stands_for_a_name_on_the_command_line(swish_file, tmp_path, ca
         ("export", swish_file, "--set", f"beta={tmp_path / 'beta.npy'}", "--set", "gain=3", "-o", exported),
         ("compile", "--target", "host", *chosen, "--dtype", "float32,int8", "-o", bundle),
         ("validate", bundle),
-        ("plot", *chosen, "--set", f"{swish_file}.beta=2", "-o", tmp_path / "curve.png"),
+        ("plot", *chosen, "--set", "my_swish.beta=2", "-o", tmp_path / "curve.png"),
         ("bench", *chosen, "--size", "100K", "--direction", "forward"),
         ("validate", *chosen, "--exhaustive", "--shard", "255/1024", "--direction", "forward"),
     ):
@@ -211,6 +213,43 @@ def test_a_stored_tensor_is_an_input_with_a_default():
     assert_close(run(activation.export(), {"x": X})[0], X * BETA)
 
 
+@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_what_pytorch_exports(dynamo, is_dynamic, tmp_path):
+    torch = pytest.importorskip("torch")
+
+    class Module(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("gain", torch.tensor([1.0, 2, 3]))
+
+        def forward(self, x, alpha):
+            snake = x + alpha.reciprocal() * torch.sin(alpha * x) ** 2
+            positive = torch.where(x > 0, snake, torch.zeros_like(x))
+            return positive * self.gain.unsqueeze(-1).unsqueeze(-1) + torch.nn.functional.logsigmoid(x)
+
+    x, alpha = torch.tensor(X * 40, requires_grad=True), torch.tensor(BETA / 40, requires_grad=True)
+    axes = {"input_names": ["x", "alpha"], "dynamic_axes": {"x": {0: "N"}} if is_dynamic else None}
+    torch.onnx.export(
+        Module().eval(), (x, alpha), tmp_path / "own.onnx", dynamo=dynamo, do_constant_folding=False, **axes
+    )
+    activation, y = oa.define(tmp_path / "own.onnx"), Module()(x, alpha)
+    assert activation.inputs[:2] == ("x", "alpha")
+    assert len(activation.inputs) == 3
+    np.testing.assert_allclose(activation.reference(X[:1] * 40, BETA / 40), y.detach()[:1], rtol=1e-4, atol=1e-5)
+    gradients = activation.reference_backward(DY, X * 40, BETA / 40)
+    for actual, expected in zip(gradients, torch.autograd.grad(y, (x, alpha), torch.tensor(DY)), strict=False):
+        np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4)
+
+
+def test_a_graph_that_overflows_at_ordinary_inputs_is_noted():
+    activation = defined("e = Exp(x) s = Add(e, one) y = Log(s)", one=1.0)
+    report = assert_activation(activation, activation)
+    assert re.match(r"NOTE own_f32: a step of the graph leaves the range at x = 88\.[78]", report.summary())
+    written_out = defined("n = Neg(x) e = Exp(n) s = Add(e, one) y = Div(x, s)", one=1.0)
+    assert written_out.backward(np.float32([1, 1]), np.float32([-100, 0])).tolist() == [0, 0.5]
+
+
 def test_names_from_a_graph_never_reach_c_as_they_are(tmp_path, capsys):
     graph = model("g (float[] v, float[] a, float[] b, float[] c) => (float[] y) { y = Sum(v, a, b, c) }")
     graph.graph.name = '*/ #include "x"'
@@ -249,6 +288,8 @@ def chain(op_type, length):
         ("[few] y = Add(x)", "'few' needs 2 inputs"),
         ("[lost] y = Add(x, nothing)", "'lost' reads 'nothing'"),
         ("y = Less(x, x)", "the output 'y' must be floats"),
+        ("s = Shape(x) [size] f = Cast<to = 1>(s) y = Mul(x, f)", "'size' computes on a shape"),
+        ("s = Shape(x) [back] y = Reshape(x, s)", "'back' "),
         ("z = Neg(x)", "no node makes the output 'y'"),
         (chain("Neg", 300), "the Neg node 'n256' is past the limit of 256 nodes"),
         (chain("Erf", 100), "the Erf node 'n44' is past the limit"),
@@ -280,6 +321,8 @@ def test_functions_that_multiply_or_call_themselves_are_refused_at_once():
         (lambda swish: swish(X, 1, beta=2), "given beta twice"),
         (lambda swish: swish(X, 1, delta=2), "has no parameter delta"),
         (lambda swish: swish(X, np.ones(3)), r"the beta of shape \(3,\) does not broadcast"),
+        (lambda swish: swish.reference(X, np.ones(3)), "cannot take these arguments"),
+        (lambda swish: oa.forward("clip", X, max=None), "real numbers"),
         (lambda swish: oa.define(print), "not builtin_function"),
         (lambda swish: oa.define("missing.onnx"), "missing.onnx: cannot read it"),
         (lambda swish: oa.define(__file__), "is not an ONNX model"),

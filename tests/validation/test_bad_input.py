@@ -80,7 +80,8 @@ def test_bad_models(kind, verb, tmp_path, capsys):
     (path := tmp_path / "my modèle.onnx").write_bytes(
         content if isinstance(content, bytes) else content.SerializeToString()
     )
-    assert_refused(command(capsys, verb, path, *["-o", tmp_path / "out.onnx"] * (verb == "optimize")), cause)
+    output = ["-o", tmp_path / "out.onnx"] if verb == "optimize" else []
+    assert_refused(command(capsys, verb, path, *output), cause)
     assert list(tmp_path.iterdir()) == [path]
 
 

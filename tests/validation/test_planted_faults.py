@@ -68,7 +68,7 @@ def test_a_faulty_kernel(fault):
 @pytest.mark.parametrize("name", ACTIVATIONS)
 @pytest.mark.parametrize("backward", [False, True])
 def test_the_reference_itself_passes(name, backward):
-    assert assert_activation(name, getattr(reference, name + "_backward" * backward), backward=backward).ok
+    assert assert_activation(name, getattr(reference, f"{name}_backward" if backward else name), backward=backward).ok
 
 
 SLOPE = normal(8, 1, 1, seed=2)

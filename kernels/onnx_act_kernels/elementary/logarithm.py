@@ -102,7 +102,8 @@ def power(base: Vector, exponent: Vector) -> Vector:
     result = exp(argument, tail)
 
     grows = ~((size > 1) ^ (exponent > 0))
-    is_zero_or_infinite = size.equals(0) | size.equals(math.inf)
+    # Where arithmetic flushes subnormals, this product is zero for them, as it was in the logarithm.
+    is_zero_or_infinite = (size * 2.0**SUBNORMAL_LIFT).equals(0) | size.equals(math.inf)
     result = is_zero_or_infinite.choose(grows.choose(math.inf, size.like(0)), result)
     is_whole = round_to_even(clamped).equals(clamped)
     is_odd = is_whole & ~round_to_even(clamped * 0.5).equals(clamped * 0.5)

@@ -84,3 +84,12 @@ def sin(x: Vector) -> Vector:
 def cos(x: Vector) -> Vector:
     rounds_to_one = abs(x) < 2.0 ** -(fraction_bits(x) // 2 + 1)  # the polynomial may miss 1 by its last digit
     return rounds_to_one.choose(1, _sine_or_cosine(x, is_cosine=True))
+
+
+def small_sin(x: Vector) -> Vector:
+    """For |x| ≤ 2, where every product in the reduction is exact."""
+    return _sine_of_angle(_angle(x, is_cosine=False, pi_terms=PI_TERMS[x.element_type][:2]))
+
+
+def small_cos(x: Vector) -> Vector:
+    return _sine_of_angle(_angle(x, is_cosine=True, pi_terms=PI_TERMS[x.element_type][:2]))

@@ -100,7 +100,8 @@ static int describe(oa_job *job, void **arguments) {
 }
 
 static int fits(const oa_counts *counts, void **arguments, ptrdiff_t count) {
-    return count == ARGUMENT_COUNT && (size_t)py.tuple_size(arguments[INPUTS]) == counts->elements + counts->broadcasts &&
+    return count == ARGUMENT_COUNT &&
+           (size_t)py.tuple_size(arguments[INPUTS]) == counts->elements + counts->broadcasts &&
            (size_t)py.tuple_size(arguments[OUTPUTS]) == counts->element_outputs + counts->sums &&
            (size_t)py.tuple_size(arguments[SCALARS]) == counts->scalars &&
            (arguments[SIZES] == py.none || py.tuple_size(arguments[SIZES]) == 3);

@@ -99,6 +99,10 @@ static void *refuse_shapes(const char *name, const tensor *given, const tensor *
     return ort.CreateStatus(OA_INVALID_ARGUMENT, message);
 }
 
+static int have_one_shape(const tensor *a, const tensor *b) {
+    return a->rank == b->rank && !memcmp(a->dims, b->dims, a->rank * sizeof *a->dims);
+}
+
 /* A broadcast input's size along one of x's axes. */
 static int64_t dim_along(const tensor *input, const tensor *x, size_t axis) {
     return axis + input->rank < x->rank ? 1 : input->dims[axis + input->rank - x->rank];
@@ -193,7 +197,7 @@ static void *set_sizes(oa_job *job, span *channels, const node *settings, const 
     for (size_t at = 0; at < input_count(op); at++) {
         const tensor *input = &inputs[at];
         int fits;
-        if (at < counts.elements) fits = input->rank == x->rank && !memcmp(input->dims, x->dims, x->rank * sizeof *x->dims);
+        if (at < counts.elements) fits = have_one_shape(input, x);
         else if (is_blocked) fits = input->size == x->dims[1] / block * OA_PATTERN;
         else fits = include_axes(channels, input, x);
         if (!fits) return refuse_shapes(op->inputs[at], input, x);
