@@ -35,3 +35,20 @@ def test_a_version_1_manifest():
     bundle = manifest.read(STORED / "bundle_v1")
     assert [entry.name for entry in bundle.entries] == ["elu_f32", "elu_backward_f32"]
     assert (cpu_bundle.target_of(bundle).arch, cpu_bundle.target_of(bundle).features) == ("aarch64", ("neon",))
+
+
+def test_a_version_2_manifest():
+    bundle = manifest.read(STORED / "bundle_v2")
+    assert [entry.name for entry in bundle.entries] == [
+        "gelu_f32",
+        "gelu_backward_f32",
+        "bent_f32",
+        "bent_backward_f32",
+    ]
+    assert bundle.entries[-1].outputs == ("dx", "dbeta")
+
+
+def test_a_version_1_definition_in_a_model():
+    session, x = oa.InferenceSession(onnx.load(STORED / "definition_v1.textproto")), np.float32([[1, 3]])
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], x * np.tanh(x * [2, -1]), rtol=1e-6)
+    assert session.replaced == 1
