@@ -92,7 +92,7 @@ def run(library: Library, entry: Entry, tensors: Sequence, params: tuple, axis: 
 
     # In the order of its memory, a transposed or channels-last array is dense.
     order, back = _memory_order(library.byte_strides(x))
-    aligned = _plan(entry, broadcasts, x, axis).aligned
+    aligned = _plan(entry, broadcasts, x, axis).aligned if broadcasts else ()
     moved = [library.permute(array.reshape(shape), order) for array, shape in zip(broadcasts, aligned, strict=True)]
     elements = [library.permute(array, order) for array in elements]
     target = None if out is None else library.permute(out, order)
@@ -101,6 +101,8 @@ def run(library: Library, entry: Entry, tensors: Sequence, params: tuple, axis: 
     outputs = _run_dense(library, entry, _dense(library, elements, moved, scratch), moved, params, None, scratch)
     if target is not None and scratch is not target:
         target[...] = scratch
+    if out is not None and len(outputs) == 1:
+        return [out]
     outputs = [library.permute(output, back) for output in outputs]
     count = len(signature.element_outputs)
     sums = [total.reshape(array.shape) for total, array in zip(outputs[count:], broadcasts, strict=False)]
@@ -130,10 +132,12 @@ def _run_dense(
     library: Library, entry: Entry, elements: list[Array], broadcasts: list[Array], params: tuple, axis: Any, out: Array
 ) -> list[Array]:
     x, signature, computing = elements[0], entry.signature, entry.computing
-    plan = _plan(entry, broadcasts, x, axis)
     outputs = [library.empty(x.shape, entry.dtype, x) if out is None else out]
     outputs += [library.empty(x.shape, entry.dtype, x) for _ in signature.element_outputs[1:]]
-    values = []
+    if not broadcasts:
+        library.launch(entry, tuple(elements), tuple(outputs), (1, 1, x.nbytes // x.itemsize), params)
+        return outputs
+    plan, values = _plan(entry, broadcasts, x, axis), []
     for array, aligned in zip(broadcasts, plan.aligned, strict=True):
         if aligned != plan.channel_shape:
             values.append(library.convert(array.reshape(aligned), computing, plan.channel_shape))
@@ -152,6 +156,8 @@ def _run_dense(
 
 
 def real_numbers(params: tuple) -> tuple[float, ...]:
+    if not params:
+        return ()
     if not all(hasattr(value, "__float__") and not getattr(value, "shape", ()) for value in params):
         raise InputTypeError(f"the parameters must be real numbers, not {params!r}")
     return tuple(map(float, params))

@@ -19,7 +19,7 @@ def suits_kernels(*tensors: Tensor) -> bool:
     """In eager mode."""
     if _is_transformed() or _is_watched():
         return False
-    return all(_is_ordinary(tensor) and _is_plain_memory(tensor) for tensor in tensors)
+    return all(map(_is_plain_memory, tensors))
 
 
 def suits_registered_operators(*tensors: Tensor) -> bool:
@@ -60,7 +60,9 @@ def _is_ordinary(tensor: Tensor) -> bool:
 
 def _is_plain_memory(tensor: Tensor) -> bool:
     """A batched tensor has no storage, a negated view has a lazy sign, and a tensor of known zeros has no data."""
-    return torch._C._has_storage(tensor) and not tensor.is_neg() and not tensor._is_zerotensor()
+    return (
+        _is_ordinary(tensor) and torch._C._has_storage(tensor) and not tensor.is_neg() and not tensor._is_zerotensor()
+    )
 
 
 def _is_transformed() -> bool:

@@ -87,9 +87,7 @@ class _Call:
         everything = Doubtful(entry, number, self.given, actual, expected)
         # Only the few that are in doubt are looked at again. An excused one has no figure, which would only mislead.
         if entry.activation.exponential and (doubted := error > 1).any():
-            error[doubted] = np.where(
-                allowances.exponential_out_of_range(everything.subset(doubted)), 0, error[doubted]
-            )
+            error[doubted & allowances.exponential_out_of_range(everything)] = 0
         if self.is_conditioned and (doubted := error > CORRECTLY_ROUNDED).any():
             error[doubted] = allowances.conditioned_error(everything.subset(doubted), self.bound)
         promises_sign = entry.activation.keeps_zero_sign and not entry.backward and not self.standard.foreign

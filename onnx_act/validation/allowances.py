@@ -27,8 +27,9 @@ class Doubtful(NamedTuple):
     expected: np.ndarray
 
     def subset(self, chosen: np.ndarray) -> "Doubtful":
-        given = {name: value[chosen] if value.ndim else value for name, value in self.given.items()}
-        return self._replace(given=given, actual=self.actual[chosen], expected=self.expected[chosen])
+        at = np.flatnonzero(chosen)  # several times quicker than a mask for each array
+        given = {name: value.take(at) if value.ndim else value for name, value in self.given.items()}
+        return self._replace(given=given, actual=self.actual.take(at), expected=self.expected.take(at))
 
     @property
     def x(self) -> np.ndarray:
@@ -84,16 +85,19 @@ def _distance(actual: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarr
     return ulp_error(actual, np.where(np.isnan(got), low, np.clip(got, low, high)))
 
 
-def exponential_out_of_range(doubtful: Doubtful) -> np.ndarray:
+def exponential_out_of_range(everything: Doubtful) -> np.ndarray:
     """Where the formula's exponential is subnormal, the bound is absolute. Where it overflows, there is none."""
-    exponential, computing = doubtful.entry.activation.exponential, doubtful.entry.computing
-    if exponential is None:
-        return np.zeros(doubtful.x.shape, bool)
-    argument, tiny = exponential.argument(doubtful.x, **doubtful.params), smallest_normal(computing)
-    slack = exponential.scale(doubtful.x, **doubtful.params) * tiny * _size_of_factors(doubtful)
-    has_infinite_factor = np.isinf(_size_of_factors(doubtful))  # zero times it is NaN
-    is_close = (doubtful.gap <= slack) & np.isfinite(slack)
-    return ((argument < np.log(tiny)) & (is_close | has_infinite_factor)) | (argument > np.log(largest(computing)))
+    exponential, computing = everything.entry.activation.exponential, everything.entry.computing
+    assert exponential is not None
+    argument, tiny = exponential.argument(everything.x, **everything.params), smallest_normal(computing)
+    excused = argument > np.log(largest(computing))
+    if (is_subnormal := argument < np.log(tiny)).any():
+        doubtful = everything.subset(is_subnormal)
+        factors = _size_of_factors(doubtful)
+        slack = exponential.scale(doubtful.x, **doubtful.params) * tiny * factors
+        # Zero times an infinite factor is NaN.
+        excused[is_subnormal] = ((doubtful.gap <= slack) & np.isfinite(slack)) | np.isinf(factors)
+    return excused
 
 
 def flushed(doubtful: Doubtful, bound: np.ndarray | float) -> np.ndarray:
