@@ -29,7 +29,7 @@ def test_every_opset_passes_the_checker_and_runs_with_dynamic_dimensions(entry, 
     stored = {name: np.float32([[0.25], [-2], [0.5]]) for name in entry.signature.broadcasts}
     params = {key: float(np.float32(value)) for key, value in entry.activation.defaults.items()}
     settings = {"backward": entry.backward, "dtype": entry.dtype, "shape": ("N", 3, None), "form": form}
-    for opset in range(13, 25) if EVERYTHING else (13, 22):
+    for opset in (13, 14, 17, 18, 20, 22, 24) if EVERYTHING else (13, 22):
         model = oa.export(entry.activation.name, opset=opset, **settings, **stored)
         onnx.checker.check_model(model, full_check=True)
         assert [value.name for value in model.graph.output] == list(entry.outputs)

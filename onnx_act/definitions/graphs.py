@@ -273,7 +273,7 @@ def SnakeBackward(dy, x, alpha):
     sine = own.SmallSin(phase)
     cosine = own.SmallCos(phase)
     slope = own.MulAdd(sine + sine, cosine, 1.0)
-    sine_over_alpha = op.Where(op.Abs(phase) < 1e-20, meaningful, sine * (1.0 / alpha))
+    sine_over_alpha = op.Where(op.Abs(phase) < 1e-20, meaningful, sine * (PI / alpha * INVERSE_PI))
     dx = dy * op.Where(slope < 0.5, (sine + cosine) * (sine + cosine), slope)
     return dx, dy * (sine_over_alpha * own.MulAdd(x + x, cosine, -sine_over_alpha))
 

@@ -106,6 +106,9 @@ def flushed(doubtful: Doubtful, bound: np.ndarray | float) -> np.ndarray:
     tensors = {name: doubtful.given[name] for name in doubtful.entry.inputs}
     expected = doubtful.expected_at(**{name: np.where(np.abs(v) < tiny, v * 0, v) for name, v in tensors.items()})
     excused = (ulp_error(doubtful.actual, expected) <= bound) | (doubtful._replace(expected=expected).gap <= tiny)
+    if len(doubtful.entry.activation.elements) > 1:  # a gate multiplies once more after a product was flushed
+        slack = 2 * tiny * np.maximum(_size_of_factors(doubtful), 1)
+        excused |= (doubtful.actual == 0) & (np.abs(doubtful.expected) <= slack)
     if exponential := doubtful.entry.activation.exponential:
         excused |= (exponential.argument(doubtful.x, **doubtful.params) < np.log(tiny)) & (doubtful.actual == 0)
     return excused
