@@ -7,6 +7,7 @@ from hypothesis import settings
 import onnx_act  # noqa: F401  (turns ONNX Runtime's telemetry off before any test imports it)
 from onnx_act.build import host
 from onnx_act.definitions.catalogue import entries
+from onnx_act_kernels.targets import TARGETS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -33,6 +34,5 @@ def pytest_collection_modifyitems(config, items):
     The targets go apart, because with an empty cache each one's C library takes most of a minute to build.
     """
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
-        target = item.callspec.params.get("name") if hasattr(item, "callspec") else None
-        is_for_one_target = item.path.stem == "test_targets" and target
-        item.add_marker(pytest.mark.xdist_group(target if is_for_one_target else item.path.stem))
+        named = [target for target in TARGETS if item.path.stem == "test_targets" and target in item.name]
+        item.add_marker(pytest.mark.xdist_group(named[0] if named else item.path.stem))

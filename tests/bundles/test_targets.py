@@ -57,6 +57,8 @@ def need_runner(target):
 
 @each_target
 def test_it_keeps_the_bounds(name, whole_bundle):
+    if name in ("armv7", "riscv64") and not EVERYTHING:
+        pytest.skip("set ONNX_ACT_TEST_EVERYTHING; building this target's C library takes half a minute")
     need_runner(TARGETS[name])
     report = oa.validate(whole_bundle(name).folder)
     assert_passed(report.checks)

@@ -6,7 +6,7 @@
 #include <ucontext.h>
 
 #define __global__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static
 #define alignas(bytes)
 

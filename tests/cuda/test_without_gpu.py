@@ -98,7 +98,7 @@ def test_the_manifest_gives_each_kernels_argument_order(bundle):
     assert len(described) == len(list(launches()))
     for launch in described:
         expected = [name if name in launch["sizes"] else c_name(name) for name in launch["arguments"]]
-        threads, parameters = re.search(rf"\((\d+)\) {launch['symbol']}\((.*?)\)", source).groups()
+        threads, parameters = re.search(rf"\((\d+)(?:, 1)?\) {launch['symbol']}\((.*?)\)", source).groups()
         assert (int(threads), re.findall(r"(\w+)(?:,|$)", parameters)) == (launch["threads"], expected)
 
 

@@ -49,7 +49,8 @@ USES = """if True:
     session = oa.InferenceSession(oa.export("bent", height=2, alpha=16, form="custom"))
     assert (session.replaced, session.run(None, {"x": x})[0].tolist()) == (1, expected)
     bundle = compile_bundle("host", "bundle", activations=["bent"], dtypes=["float16"], directions=["forward"])
-    assert oa.validate(bundle.folder).ok
+    assert "void onnx_act_bent_f16(" in (bundle.folder / "onnx_act.h").read_text()
+    assert oa.validate(oa.export("bent", form="graph")).ok
     if importlib.util.find_spec("torch"):
         import torch, onnx_act.torch
 

@@ -49,5 +49,10 @@ def write_source(kernels: list[Kernel], path: Path) -> None:
             with target:
                 module = tvm.IRModule({geometry.symbol(kernel.name, launch.layout): schedule(kernel, launch)})
                 source = tvm.get_global_func("target.build.cuda")(module, target).inspect_source("cuda")
-            definitions.append(re.split(r'^(?=extern "C" __global__)', source, flags=re.MULTILINE)[-1])
+            definition = re.split(r'^(?=extern "C" __global__)', source, flags=re.MULTILINE)[-1]
+            if kernel.signature.summed_outputs and kernel.is_costly:
+                # Told that one block at a time will do, the assembler takes more registers and spills none.
+                bounds = f"__launch_bounds__({launch.threads}"
+                definition = definition.replace(bounds, f"{bounds}, 1")
+            definitions.append(definition)
     path.write_text("\n".join(definitions))
