@@ -29,22 +29,22 @@ GRAPH = """
 
 @define
 def Bent(x, height, alpha):
-    return height * op.Sqrt(x * x + alpha)
+    return height * op.Abs(x) + alpha
 """
 REFERENCE = """
 
 @reference()
 def bent(x, height, alpha=1.0):
-    return height * np.hypot(x, np.sqrt(alpha))
+    return np.where(x < 0, -height, height) * x + alpha
 """
 ROW = 'ROWS = (Activation("bent", "Bent", _within(3), defaults={"alpha": 1.0}, broadcasts={"height": 0.5}),'
 USES = """if True:
     import importlib.util, numpy as np, onnx_act as oa
     from onnx_act.build.bundles import compile_bundle
 
-    x, expected = np.float32([0, 3, -3]), [8, 10, 10]
+    x, expected = np.float32([0, 3, -3]), [16, 22, 22]
     assert oa.forward("bent", x, height=2, alpha=16).tolist() == expected
-    assert np.allclose(oa.backward("bent", np.ones_like(x), x, 2, alpha=16)[0], [0, 1.2, -1.2])
+    assert np.allclose(oa.backward("bent", np.ones_like(x), x, 2, alpha=16)[0], [0, 2, -2])
     assert oa.quantized("bent", np.int8(x), 1, 0, 1, 0, height=2, alpha=16).tolist() == expected
     session = oa.InferenceSession(oa.export("bent", height=2, alpha=16, form="custom"))
     assert (session.replaced, session.run(None, {"x": x})[0].tolist()) == (1, expected)
