@@ -176,7 +176,7 @@ NOT_IN_ONNX = {
         trigonometric.small_cos,
         max_ulp=3,
         cost=12,
-        spelled_out=lambda x: x.apply("Cos"),
+        spelled_out=composite.small_cos_in_onnx,
         domain="|x| ≤ 2",
         derivative=lambda g, y, x: (-g * x.apply("SmallSin"),),
     ),

@@ -6,6 +6,8 @@ from ..expression import Expression
 from .basic import polynomial
 from .coefficients import ERF, NORMAL_TAIL, SINE_SQUARED
 
+HALF_PI_HEAD, HALF_PI_TAIL = 1.5707963705062866, -4.3711390001862426e-08
+"""The first is exact in float32."""
 TAIL_END = 40.0
 """Past this, exp(−a²/2) is zero in every type."""
 
@@ -64,3 +66,8 @@ def gaussian_in_onnx(x: Expression) -> Expression:
     size = (abs(x) > TAIL_END).choose(TAIL_END, abs(x))
     head = (size * 64).apply("Floor") * (1 / 64)
     return (head * head * -0.5).apply("Exp") * ((head - size) * (head + size) * 0.5).apply("Exp")
+
+
+def small_cos_in_onnx(x: Expression) -> Expression:
+    """As a sine, since older releases of ONNX Runtime have no Cos in float64."""
+    return ((HALF_PI_HEAD - abs(x)) + HALF_PI_TAIL).apply("Sin")
