@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from .dtypes import DType
 
 INPUT, CONSTANT = "Input", "Constant"
-MAX_TENSORS, MAX_SCALARS = 8, 32
-"""The most inputs, outputs and scalars that a kernel takes. `glue/kernel.h` has the same limits."""
+MAX_TENSORS = 8
+"""The most inputs, and the most outputs, that a kernel has. `glue/kernel.h` has the same limit."""
 Description = dict[str, Any]
 """The fields of a compiled formula's `oa_kernel` in `glue/kernel.h`. A loop is given by its symbol."""
 

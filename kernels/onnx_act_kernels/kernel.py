@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from . import primitives
-from .dtypes import DType
+from .dtypes import DTYPES, DType
 from .formula import CONSTANT, INPUT, Description, Formula, Signature, Step
 from .targets import Target
 
@@ -133,7 +133,7 @@ class Kernel:
             "loops": {layout: self.symbol(layout) for layout in self.layouts},
             "counts": counts(self.signature, self.dtype),
             "item_size": self.dtype.size,
-            "broadcast_size": 8 if self.dtype.computing == "float64" else 4,
+            "broadcast_size": DTYPES[self.dtype.computing].size,
             "work": 16 if self.is_costly else 4,
         }
 

@@ -126,22 +126,20 @@ IN_ONNX = {
     "Sin": Primitive("f", trigonometric.sin, lambda g, y, x: (g * x.apply("Cos"),), max_ulp=3, cost=20),
     "Cos": Primitive("f", trigonometric.cos, lambda g, y, x: (-g * x.apply("Sin"),), max_ulp=3, cost=20),
 }
+_MUL_ADD = Primitive(
+    "fff",
+    lambda a, b, c: a.mul_add(b, c),
+    lambda g, y, a, b, c: (g * b, g * a, g),
+    max_ulp=0.5,
+    spelled_out=lambda a, b, c: a * b + c,
+    domain="a·b + c for every value; without a fused multiply-add, the product is rounded too",
+)
 # These are no ONNX operators. They are what the catalogue needs to be both accurate and fast.
 NOT_IN_ONNX = {
-    "MulAdd": Primitive(
-        "fff",
-        lambda a, b, c: a.mul_add(b, c),
-        lambda g, y, a, b, c: (g * b, g * a, g),
-        max_ulp=0.5,
-        spelled_out=lambda a, b, c: a * b + c,
-        domain="a·b + c for every value; without a fused multiply-add, the product is rounded too",
-    ),
-    "ExactMulAdd": Primitive(
-        "fff",
-        basic.exact_mul_add,
-        lambda g, y, a, b, c: (g * b, g * a, g),
+    "MulAdd": _MUL_ADD,
+    "ExactMulAdd": _MUL_ADD._replace(
+        lowering=basic.exact_mul_add,
         max_ulp=1,
-        spelled_out=lambda a, b, c: a * b + c,
         domain="a·b + c for a finite product, which no target rounds; that is slow without a fused multiply-add",
     ),
     "Gaussian": Primitive(

@@ -31,7 +31,8 @@ def splat(scalar: Expr, lanes: int) -> Expr:
 def like(value: Expr, number: float) -> Expr:
     """A constant with the type and lanes of `value`."""
     element = element_type(value)
-    if element.startswith("float") and repr(float(number)) != "0.0":
+    is_positive_zero = number == 0 and not np.signbit(float(number))
+    if element.startswith("float") and not is_positive_zero:
         # As its bits, since TVM prints a double into CUDA source with 15 decimals, and an infinity as a macro.
         with np.errstate(over="ignore"):
             pattern = np.array(number, element).view(element.replace("float", "int"))

@@ -1,5 +1,6 @@
 """Compiles the C glue and links, for any target, with the zig wheel."""
 
+import functools
 import os
 import re
 import subprocess
@@ -20,14 +21,19 @@ KERNELS_PER_PROCESS = 8
 """Fewer do not pay for the second that a process takes to import TVM."""
 
 
+@functools.cache
+def _zig_program() -> str:
+    cache.tool_versions("ziglang")  # names it, if it is missing
+    import ziglang
+
+    return str(Path(ziglang.__file__).with_name("zig"))
+
+
 def zig(*arguments: str | Path, cwd: Path) -> None:
     """`cwd` is a scratch folder. Only the C libraries that zig builds for each target are cached for good."""
     folder = os.environ.get("ZIG_GLOBAL_CACHE_DIR") or str(cache.root() / "zig")
     environment = os.environ | {"ZIG_GLOBAL_CACHE_DIR": folder, "ZIG_LOCAL_CACHE_DIR": str(cwd / "zig-cache")}
-    cache.tool_versions("ziglang")  # names it, if it is missing
-    import ziglang
-
-    command = [str(Path(ziglang.__file__).with_name("zig")), *map(str, arguments)]
+    command = [_zig_program(), *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", cwd=cwd, env=environment)
     if done.returncode:
         raise MissingToolError(f"the zig compiler failed: {done.stderr.strip()[-800:]}")

@@ -138,7 +138,7 @@ class Vector:
         return self * -1
 
     def __abs__(self) -> "Vector":
-        return (self.bits & self._sign_bit - 1).as_float()
+        return (self.bits & (self._sign_bit - 1)).as_float()
 
     def __lshift__(self, count: int) -> "Vector":
         return self._bound(self.expr << self._expr(count))

@@ -16,9 +16,19 @@ from .numpy_arrays import NUMPY, OWN_THREADS
 from .strides import Array, Library
 
 _NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if type(value) is torch.dtype}
-# On PyTorch's own OpenMP threads, ours and theirs never compete for the cores.
-_parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
-OPENMP = ctypes.cast(_parallel or OWN_THREADS, ctypes.c_void_p).value or OWN_THREADS
+
+
+def _openmp_address() -> int:
+    """On PyTorch's own OpenMP threads, ours and theirs never compete for the cores."""
+    entry_point = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if entry_point is None:
+        return OWN_THREADS
+    address = ctypes.cast(entry_point, ctypes.c_void_p).value
+    assert address is not None
+    return address
+
+
+OPENMP = _openmp_address()
 
 
 class Torch(Library):

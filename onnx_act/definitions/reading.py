@@ -70,7 +70,7 @@ COMPOSITES = {
     "Reciprocal": Composite("f", lambda x: x.like(1) / x),
     "Ceil": Composite("f", lambda x: -(-x).apply("Floor")),
     "IsNaN": Composite("f", lambda x: ~x.apply("Equal", x)),
-    # With this test and not x < 0, the gradient at zero is PyTorch's.
+    # Testing x > 0 gives PyTorch's gradient at zero, which testing x < 0 would not.
     "PRelu": Composite("ff", lambda x, slope: (x > 0).choose(x, slope * x)),
 }
 

@@ -117,8 +117,9 @@ def _moved(op: str, value: Array, arguments: list[Array], errors: list[Array]) -
     for error in errors:
         is_unbounded = is_unbounded | np.isinf(error)
     if op in ("Div", "Pow"):  # a pole may lie between the corners
-        at = 1 if op == "Div" else 0
-        is_unbounded = is_unbounded | ((errors[at] > 0) & (errors[at] >= np.abs(arguments[at])))
+        divisor_or_base = 1 if op == "Div" else 0
+        reach, distance_to_pole = errors[divisor_or_base], np.abs(arguments[divisor_or_base])
+        is_unbounded = is_unbounded | ((reach > 0) & (reach >= distance_to_pole))
     if op in ("Sin", "Cos"):  # and so may a peak
         moved = np.minimum(moved + errors[0] ** 2, np.where(np.isinf(moved), np.inf, 2))
     return np.where(is_unbounded, np.inf, moved)

@@ -16,7 +16,7 @@ def largest(dtype: str) -> float:
 
 
 def smallest_normal(dtype: str) -> float:
-    return 2.0 ** {"float16": -14, "float64": -1022}.get(dtype, -126)
+    return 2.0 ** {"float16": -14, "float64": -1022}.get(dtype, -126)  # bfloat16 has float32's range
 
 
 def spacing(exact: np.ndarray, dtype: str) -> np.ndarray:

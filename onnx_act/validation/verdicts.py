@@ -76,4 +76,4 @@ class Verdict(NamedTuple):
         return worse._replace(elements=self.elements + other.elements, overflows_at=overflows_at)
 
 
-NOTHING = Verdict(True, 0, 0, 0)
+NOTHING = Verdict(ok=True, worst_ulp=0, bound=0, elements=0)

@@ -30,7 +30,8 @@ def _split(size: Vector) -> tuple[Vector, Vector]:
     # Moved so that the exponent field steps at √2, and not at 2.
     lowest = size.like(math.sqrt(0.5)).bits
     moved = normal.bits + (size.like(1).bits - lowest)
-    mantissa = ((moved & (1 << fraction) - 1) + lowest).as_float()
+    fraction_mask = (1 << fraction) - 1
+    mantissa = ((moved & fraction_mask) + lowest).as_float()
     # Few targets convert integer vectors to float64, so the field is put into the low bits of a float.
     offset = size.like(2.0**fraction)
     field = ((moved >> fraction) | offset.bits).as_float() - offset

@@ -11,11 +11,12 @@ from .coefficients import INVERSE_PI_HEX, SIN
 if TYPE_CHECKING:
     from ..vector import Vector
 
-# π as a sum of floats. The last has 30-bit terms, whose products with a count of half turns are exact.
+# π as a sum of floats.
 PI_TERMS = {
     "float32": (3.1415927410125732, -8.742277657347586e-08, -3.4302490200117637e-15),
     "float64": (3.141592653589793, 1.2246467991473532e-16, -2.9947698097183397e-33),
 }
+# The same with 30-bit terms, whose products with a count of half turns are exact in float64.
 SHORT_PI_TERMS = (3.1415926553308964, -1.7411031384001463e-09, -7.006868793909636e-19, -2.2702237215044403e-28)
 QUICK_UP_TO = 2.0**20
 """Larger arguments take a slow path."""
