@@ -42,6 +42,8 @@ class Kernel:
     dtype: DType
     short_polynomials: bool = False
     """Whether polynomials need only be accurate for a 16-bit result. That is unsafe where a formula cancels digits."""
+    takes_table: bool = False
+    """Whether the memory of its scalars holds the results of all 256 codes, so that its formula is not used."""
 
     @property
     def signature(self) -> Signature:
@@ -92,7 +94,7 @@ class Kernel:
         signature = self.signature
         if not signature.broadcasts:
             return ("flat",)
-        if self.dtype.name == "float32" and len(signature.elements) == 1:
+        if self.dtype.name == "float32" and not signature.summed_outputs:
             return ("planar", "packed", "blocked")
         return ("planar", "packed")
 

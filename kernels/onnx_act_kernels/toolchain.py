@@ -4,7 +4,7 @@ import functools
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,8 +17,7 @@ from .targets import Target
 GLUE = Path(__file__).parent / "glue"
 C_FLAGS = ("-O2", "-g0", "-std=gnu11", "-Wall", "-fvisibility=hidden", "-ffp-contract=off", "-ffunction-sections")
 BASELINES = {"arm": ("-mcpu=generic+v7a+vfp3d16",), "riscv64": ("-mcpu=generic_rv64+m+a+f+d+c",)}
-KERNELS_PER_PROCESS = 8
-"""Fewer do not pay for the second that a process takes to import TVM."""
+MOST_PROCESSES = 4
 
 
 @functools.cache
@@ -93,9 +92,14 @@ def link_shared(target: Target, output: Path, inputs: Sequence[str | Path], cwd:
 
 def compile_kernels(kernels: Sequence[Kernel], target: Target, folder: Path) -> None:
     """Write one object for each loop of each kernel. Each is named after its loop's symbol."""
-    processes = min(processors.usable(), 4, 1 + len(kernels) // KERNELS_PER_PROCESS)
-    by_cost = sorted(kernels, key=lambda kernel: kernel.cost * len(kernel.layouts))  # so that the shares are even
+    processes = min(processors.usable(), MOST_PROCESSES, len(kernels))
+    by_cost = in_compiling_order(kernels)
     worker.call("cpu.codegen", "write_objects", [(by_cost[n::processes], target, folder) for n in range(processes)])
+
+
+def in_compiling_order(kernels: Iterable[Kernel]) -> list[Kernel]:
+    """By the time that they take, so that the processes' shares are even."""
+    return sorted(kernels, key=lambda kernel: kernel.cost * len(kernel.layouts))
 
 
 def write_header(descriptions: Mapping[str, Description], target: Target, folder: Path) -> None:

@@ -14,6 +14,7 @@ from onnx_act_kernels.formula import Description
 from onnx_act_kernels.targets import Target
 
 from ..definitions.activation import Entry
+from ..progress import track
 
 DESCRIPTION = "kernel.json"
 SOURCES = [Path(__file__), *sorted(Path(__file__).parents[1].glob("definitions/*.py"))]
@@ -59,6 +60,8 @@ def _definitions_key() -> str:
 
 
 def _compile(names: dict[Entry, str], target: Target) -> None:
+    from concurrent.futures import ThreadPoolExecutor, wait
+
     from onnx_act_kernels import toolchain
 
     from ..definitions import formulas
@@ -66,8 +69,13 @@ def _compile(names: dict[Entry, str], target: Target) -> None:
     store.tool_versions("apache-tvm")  # names it, if it is missing
     announce(list(names), target.name)
     made = {entry: formulas.kernel(entry) for entry in names}
-    with tempfile.TemporaryDirectory() as scratch:
-        toolchain.compile_kernels(list(made.values()), target, Path(scratch))
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(1) as pool:
+        job = pool.submit(toolchain.compile_kernels, list(made.values()), target, Path(scratch))
+        for kernel in track(toolchain.in_compiling_order(made.values()), "onnx-act: compiling kernels"):
+            last_object = Compiled(Path(scratch), kernel.description()).objects[-1]
+            while not job.done() and not last_object.exists():
+                wait([job], timeout=0.1)
+        job.result()
         for entry, kernel in made.items():
             store.store(names[entry], partial(_fill, Compiled(Path(scratch), kernel.description())))
 

@@ -18,9 +18,14 @@ from . import cached
 @cache
 def launcher(entry: Entry, target: Target | None = None) -> Launcher:
     """`target` is another that this machine can run."""
+    return _runtime().launcher(kernel_address(entry, target))
+
+
+def kernel_address(entry: Entry, target: Target | None = None) -> int:
+    """Loads the kernel into this process, as an `oa_kernel` in `glue/kernel.h`."""
     (compiled,) = cached.kernels([entry], target or targets.host()).values()
     library = shared_library(entry.kernel_name, compiled.folder.name, [], lambda work: compiled.objects)
-    return _runtime().launcher(load_kernel(library, compiled.description))
+    return load_kernel(library, compiled.description)
 
 
 def prepare(entries: Sequence[Entry], target: Target | None = None) -> None:

@@ -29,15 +29,23 @@ def for_host(entries: tuple[Entry, ...]) -> Path:
 
 @cache
 def tap_for_host() -> Path:
-    return host.shared_library("onnx_act_tap", None, SOURCES, lambda work: [GLUE / "tap.c", *_flags(targets.host())])
+    inputs: list[str | Path] = [GLUE / "tap.c", *link_flags(targets.host())]
+    return host.shared_library("onnx_act_tap", None, SOURCES, lambda work: inputs)
 
 
 def link_inputs(kernels: Mapping[Entry, cached.Compiled], target: Target, work: Path) -> list[str | Path]:
     """Writes the tables that the glue includes into `work`."""
-    rows = [_row(entry, name) for entry in kernels for name in entry.operator_names]
-    (work / "operator_table.h").write_text(f"static operator operators[] = {toolchain.c_initializer(rows)};\n")
+    write_operator_table([_row(entry, name) for entry in kernels for name in entry.operator_names], work)
     toolchain.write_header({entry.kernel_name: kernel.description for entry, kernel in kernels.items()}, target, work)
-    return [GLUE / "operators.c", *(path for kernel in kernels.values() for path in kernel.objects), *_flags(target)]
+    return [
+        GLUE / "operators.c",
+        *(path for kernel in kernels.values() for path in kernel.objects),
+        *link_flags(target),
+    ]
+
+
+def write_operator_table(rows: list[dict[str, object]], work: Path) -> None:
+    (work / "operator_table.h").write_text(f"static operator operators[] = {toolchain.c_initializer(rows)};\n")
 
 
 def _row(entry: Entry, name: str) -> dict[str, object]:
@@ -53,6 +61,6 @@ def _row(entry: Entry, name: str) -> dict[str, object]:
     }
 
 
-def _flags(target: Target) -> list[str]:
+def link_flags(target: Target) -> list[str]:
     # ONNX Runtime unloads a library with the options that registered it, while sessions may still call it.
     return ["-Wl,-z,nodelete"] if target.system == "linux" else []

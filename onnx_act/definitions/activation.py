@@ -12,6 +12,7 @@ from onnx_act_kernels.formula import Formula, Signature
 
 DOMAIN = "onnx_act"
 DOMAIN_VERSION = 1
+FUSED_NAME = "fused_region"
 DIRECTIONS = ("forward", "backward")
 OfInputs = Callable[..., Any]
 """A function of the array x and, by name, of the scalar parameters."""
@@ -105,6 +106,11 @@ class Activation:
     @cached_property
     def backward_signature(self) -> Signature:
         return self.signature.backward()
+
+    @property
+    def is_fused_region(self) -> bool:
+        """Whether we made it of a model's nodes, and no user defined it."""
+        return self.name == FUSED_NAME
 
     def params(self, **given: float) -> dict[str, float]:
         """The defaults, overridden by whatever is given."""

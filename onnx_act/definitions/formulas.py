@@ -9,7 +9,7 @@ from onnx_act_kernels.formula import Formula, Signature
 from onnx_act_kernels.kernel import Kernel
 from onnx_act_kernels.primitives import PRIMITIVES
 
-from . import gradients, reading
+from . import fused, gradients, reading
 from .activation import Activation, Entry
 from .catalogue import ACTIVATIONS
 
@@ -20,7 +20,13 @@ def kernel(entry: Entry) -> Kernel:
     # A short polynomial's error would show where digits cancel: in a user's formula, or where a gradient is near zero.
     bound = entry.bound()
     may_cancel = bound is None or (entry.backward and bound.conditioned)
-    return Kernel(entry.kernel_name, formula(entry), DTYPES[entry.dtype], short_polynomials=not may_cancel)
+    return Kernel(
+        entry.kernel_name,
+        formula(entry),
+        DTYPES[entry.dtype],
+        short_polynomials=not may_cancel,
+        takes_table=entry.activation is fused.look_up(),
+    )
 
 
 def formula(entry: Entry) -> Formula:

@@ -17,6 +17,7 @@ from onnx_act_kernels.primitives import NOT_IN_ONNX, PRIMITIVES
 
 from . import constants, operators
 from .activation import DOMAIN, Activation
+from .catalogue import ROWS
 from .constants import Sizes
 from .element_types import element_name
 
@@ -25,6 +26,7 @@ MAX_NODES = 256
 MAX_DEPTH = 16
 LARGEST_MULTIPLIED_POWER = 4
 LITERALS = ("value", "value_float", "value_floats", "value_int", "value_ints")
+BY_CUSTOM_OPERATOR = {row.op_type: row for row in ROWS if len(row.elements) == 1}
 
 Value = Expression | np.ndarray | Sizes
 """An array is a constant that no step has used yet. It may hold integers, or more than one number."""
@@ -174,6 +176,8 @@ class Reader:
             None if value is None else self.expression(value, name)
             for name, value in zip(node.input, arguments, strict=True)
         ]
+        if node.domain == DOMAIN and node.op_type in BY_CUSTOM_OPERATOR:
+            return [self._catalogue_call(BY_CUSTOM_OPERATOR[node.op_type], operands, attributes)]
         # Only the catalogue's graphs, which have no arrays, know the ranges that our own primitives are for.
         is_own = node.domain == DOMAIN and self._input_for_array is None
         if not is_own and (not is_standard or node.op_type in NOT_IN_ONNX):
@@ -230,6 +234,16 @@ class Reader:
         if op in constants.REARRANGING:
             raise Refusal("is not element-wise; give an input in the shape that it broadcasts in, or with axis=")
         raise Refusal("is not an element-wise operator that an activation can have")
+
+    def _catalogue_call(
+        self, activation: Activation, operands: list[Expression | None], attributes: Attributes
+    ) -> Expression:
+        """One of our own nodes, which is how a fused region's definition holds an activation."""
+        if missing := activation.defaults.keys() - attributes.keys():
+            raise Refusal(f"lacks the attribute {min(missing)}")
+        tensors = _checked("f" * len(activation.signature.tensors), operands)
+        params = self._parameters(activation, activation.op_type, attributes)
+        return self._builder.apply(activation.name, *tensors, *params)
 
     def _parameters(self, activation: Activation, op_type: str, attributes: Attributes) -> list[Expression]:
         return [self._parameter(op_type, name, attributes) for name in activation.defaults]

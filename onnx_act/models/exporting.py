@@ -133,7 +133,9 @@ def _nodes(
 ) -> tuple[forms.Nodes, list[onnx.FunctionProto]]:
     if form == "custom":
         node = forms.custom_node(entry, entry.inputs, entry.outputs, params)
-        return [node], [forms.function(entry, entry.op_type, forms.graph_nodes(entry, None), opset)]
+        return [node], [
+            forms.function(entry, entry.op_type, forms.graph_nodes(entry, forms.from_attributes(entry)), opset)
+        ]
     if form == "graph" or not has_own_operator(entry, opset):
         return forms.graph_nodes(entry, params, operators_of=opset if form == "standard" else None), []
     if not _needs_casts(entry, opset):

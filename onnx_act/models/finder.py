@@ -1,6 +1,6 @@
 """Finds the activations in a graph, however an exporter spelled them."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,32 +8,31 @@ import onnx
 
 from onnx_act_kernels.dtypes import FLOAT_TYPES, QUANTIZED_TYPES
 from onnx_act_kernels.errors import InputError
+from onnx_act_kernels.expression import Builder
+from onnx_act_kernels.formula import Signature
 
 from ..definitions import operators
 from ..definitions.activation import DOMAIN, Activation, Entry
 from ..definitions.catalogue import ACTIVATIONS, entries
+from . import elementwise, spelled_out
 from .scope import Node, Scope, attributes, is_standard
-from .site import Operand, Site, never_enlarges
+from .site import Operand, Site
 
 CustomEntries = Mapping[str, Entry]
 """By the name of the custom operator."""
 CATALOGUE_ENTRIES = {name: entry for entry in entries() for name in entry.operator_names}
-PRELU, LEAKY_RELU, SELU = (ACTIVATIONS[name] for name in ("prelu", "leaky_relu", "selu"))
+PRELU, LEAKY_RELU = ACTIVATIONS["prelu"], ACTIVATIONS["leaky_relu"]
+QUICK_GELU_ALPHA = float(np.float32(1.702))
 UNSET_OR_FLOAT32 = (onnx.TensorProto.UNDEFINED, onnx.TensorProto.FLOAT)
 PLAIN_QUANTIZATION = {"block_size": (0,), "precision": UNSET_OR_FLOAT32, "output_dtype": UNSET_OR_FLOAT32}
 
 
-def find(
-    root: Scope,
-    quantized: bool = True,
-    op_types: Container[str] = operators.OP_TYPES,
-    custom: CustomEntries | None = None,
-) -> list[Site]:
+def find(root: Scope, quantized: bool = True, custom: CustomEntries | None = None) -> list[Site]:
     """Every site in and below a scope. With `quantized`, a site takes in the quantisation around it.
 
-    Of ONNX's own operators, only `op_types` count. `custom` is for a model that has lost its function bodies.
+    `custom` is for a model that has lost its function bodies.
     """
-    matcher = _Matcher(op_types, custom or custom_entries(root.model.proto))
+    custom = custom or custom_entries(root.model.proto)
     found: list[Site] = []
     for scope in root.walk():
         claimed: set[int] = set()
@@ -41,9 +40,9 @@ def find(
         for node in reversed(scope.nodes):  # from the output end, so that the longest spelling wins
             if id(node) in claimed or (node.op_type == "QuantizeLinear" and not quantized):
                 continue
-            if site := matcher.match(scope, node):
+            if site := _match(scope, node, custom):
                 sites.append(site)
-                claimed.update(id(part) for part in site.nodes if part is node or scope.sole_consumer(part.output[0]))
+                claimed.update(map(id, site.nodes))
         found += reversed(sites)
     return found
 
@@ -82,24 +81,22 @@ def _stored_activation(text: str | bytes) -> Activation | None:
     return user_defined.from_text(text)
 
 
-class _Matcher:
-    def __init__(self, op_types: Container[str], custom: CustomEntries) -> None:
-        self._op_types, self._custom = op_types, custom
-
-    def match(self, scope: Scope, node: Node) -> Site | None:
-        """The site whose last node this is."""
-        if not node.input or not node.output:
+def _match(scope: Scope, node: Node, custom: CustomEntries) -> Site | None:
+    """The site whose last node this is."""
+    if not node.input or not node.output:
+        return None
+    if node.domain == DOMAIN:
+        return _custom(scope, node, custom[node.op_type]) if node.op_type in custom else None
+    if node.domain == elementwise.RUNTIME_DOMAIN:
+        return _runtime_leaky_relu(scope, node) if node.op_type == "QLinearLeakyRelu" else _runtime_fusion(scope, node)
+    if node.op_type in operators.OP_TYPES:
+        return _operator(scope, node)
+    if is_standard(node, "QuantizeLinear"):
+        inner = scope.producers.get(node.input[0])
+        if inner is None or scope.sole_consumer(node.input[0]) is None or inner.op_type == "QuantizeLinear":
             return None
-        if node.domain == DOMAIN:
-            return _custom(scope, node, self._custom[node.op_type]) if node.op_type in self._custom else None
-        if node.op_type in self._op_types:
-            return _operator(scope, node)
-        if is_standard(node, "QuantizeLinear"):
-            inner = scope.producers.get(node.input[0])
-            if inner is None or scope.sole_consumer(node.input[0]) is None or inner.op_type == "QuantizeLinear":
-                return None
-            return _dequantize_to_quantize(self.match(scope, inner), node)
-        return SPELLINGS[node.op_type](scope, node) if node.op_type in SPELLINGS else None
+        return _dequantize_to_quantize(_match(scope, inner, custom), node)
+    return spelled_out.site_ending_at(scope, node) if node.op_type in spelled_out.LAST_OP_TYPES else None
 
 
 def _entry(scope: Scope, activation: Activation, *values: str) -> Entry | None:
@@ -117,106 +114,38 @@ def _site(scope: Scope, entry: Entry, nodes: list[Node], inputs: Sequence[str], 
 
 
 def _operator(scope: Scope, node: Node) -> Site | None:
-    activation = operators.activation_of(node)
-    if activation is None or activation.operator is None:
+    called = elementwise.call(scope, node)
+    entry = _entry(scope, called.activation, *node.input, node.output[0]) if called else None
+    return _site(scope, entry, [node], called.tensors, called.params) if called and entry else None
+
+
+def _runtime_fusion(scope: Scope, node: Node) -> Site | None:
+    """What ONNX Runtime and its transformer tools make of GELU and SiLU."""
+    if node.op_type not in elementwise.RUNTIME_ACTIVATIONS:
         return None
-    count = len(activation.signature.tensors)
-    tensors, scalars = node.input[:count], node.input[count:]
-    params = {name: value for name, value in attributes(node).items() if name not in activation.operator.settings}
-    if len(tensors) < count or (scalars and not activation.operator.scalars_are_inputs):
-        return None
-    for name, source in zip(activation.defaults, scalars, strict=False):
-        if not source:
-            continue
-        if (value := scope.constant(source)) is None or value.size != 1:
-            return None
-        params[name] = float(value.item())
+    activation, tensors = ACTIVATIONS[elementwise.RUNTIME_ACTIVATIONS[node.op_type]], list(filter(None, node.input))
+    if len(tensors) == 2 and not activation.defaults:
+        activation = _after_bias(activation)
     entry = _entry(scope, activation, *tensors, node.output[0])
-    if entry is None or not params.keys() <= activation.defaults.keys():
+    if entry is None or len(tensors) != len(entry.inputs):
         return None
-    for name in activation.defaults.keys() - params.keys():
-        params[name] = operators.default_of(node.op_type, name, scope.opset)
-    return _site(scope, entry, [node], tensors, params)
+    return _site(scope, entry, [node], tensors, {"alpha": QUICK_GELU_ALPHA} | attributes(node))
+
+
+def _after_bias(activation: Activation) -> Activation:
+    from ..definitions import fused
+
+    signature = Signature(elements=("x",), broadcasts=("bias",))
+    builder = Builder(signature.inputs)
+    x, bias = builder.inputs.values()
+    return fused.activation_of(builder.finish(signature, [(x + bias).apply(activation.name)]))
 
 
 def _custom(scope: Scope, node: Node, entry: Entry) -> Site | None:
     params = attributes(node)
-    if "block" in params:
-        return None
     if len(node.input) != len(entry.inputs) or params.keys() != set(entry.params):
         raise InputError(f"{scope.model.label}: the node {node.name or node.op_type!r} lacks inputs or attributes")
     return _site(scope, entry, [node], node.input, params)
-
-
-def _private(scope: Scope, name: str, *op_types: str) -> Node | None:
-    """The node that makes a value, if it is of one of these kinds and only one node reads the value."""
-    node = scope.producers.get(name)
-    return node if is_standard(node, *op_types) and scope.sole_consumer(name) is not None else None
-
-
-def _scaled(scope: Scope, node: Node | None) -> tuple[str, np.ndarray] | None:
-    """A product with a constant, as its other factor and the constant."""
-    if node is not None and is_standard(node, "Neg"):
-        return node.input[0], np.array(-1.0)
-    if node is None or not is_standard(node, "Mul") or len(node.input) != 2:
-        return None
-    for other, factor in (node.input, node.input[::-1]):
-        if (value := scope.constant(factor)) is not None and np.isfinite(value.astype(float)).all():
-            return other, value
-    return None
-
-
-def _as_prelu(scope: Scope, nodes: list[Node], x: str, slope: np.ndarray) -> Site | None:
-    entry = _entry(scope, PRELU, x, nodes[-1].output[0])
-    return (
-        Site(scope, entry, nodes, x, operands={"slope": slope})
-        if entry and never_enlarges(scope, slope.shape, x)
-        else None
-    )
-
-
-def _elu_then_mul(scope: Scope, node: Node) -> Site | None:
-    source, gamma = _scaled(scope, node) or ("", np.empty(0))
-    elu = _private(scope, source, "Elu") if gamma.size == 1 else None
-    site = _operator(scope, elu) if elu else None
-    if not site or not never_enlarges(scope, gamma.shape, site.x) or float(np.float32(gamma.item())) != gamma.item():
-        return None
-    params = site.params | {"gamma": float(gamma.item())}
-    return replace(site, entry=site.entry._replace(activation=SELU), nodes=[*site.nodes, node], params=params)
-
-
-def _compare_and_select(scope: Scope, node: Node) -> Site | None:
-    """Where(x > 0, x, slope·x), or the same from another side."""
-    test = scope.producers.get(node.input[0]) if is_standard(node, "Where") and len(node.input) == 3 else None
-    if test is None or not is_standard(test, "Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
-        return None
-    left, right, greater = test.input[0], test.input[-1], test.op_type.startswith("Greater")
-    for x, zero, above in ((left, right, greater), (right, left, not greater)):
-        kept, product = (node.input[1], node.input[2]) if above else (node.input[2], node.input[1])
-        multiply, bound = _private(scope, product, "Mul"), scope.constant(zero)
-        scaled = _scaled(scope, multiply)
-        if multiply and scaled and kept == x == scaled[0] and bound is not None and not bound.any():
-            fits = never_enlarges(scope, bound.shape, x)
-            return _as_prelu(scope, [test, multiply, node], x, scaled[1]) if fits else None
-    return None
-
-
-def _two_relus(scope: Scope, node: Node) -> Site | None:
-    """Relu(x) + (−slope)·Relu(−x) as Keras writes it, or Relu(x) − slope·Relu(−x)."""
-    if not is_standard(node, "Add", "Sub") or len(node.input) != 2:
-        return None
-    orders = [node.input, node.input[::-1]] if node.op_type == "Add" else [node.input]
-    for first, second in orders:
-        positive, product = _private(scope, first, "Relu"), _private(scope, second, "Mul")
-        scaled = _scaled(scope, product) if positive else None
-        negative = _private(scope, scaled[0], "Relu") if scaled else None
-        negation = _private(scope, negative.input[0], "Neg", "Mul") if negative else None
-        x, sign = _scaled(scope, negation) or ("", np.array(0))
-        if positive and product and scaled and negative and negation and x == positive.input[0] and (sign == -1).all():
-            slope = np.asarray(-scaled[1]) if node.op_type == "Add" else scaled[1]
-            fits = never_enlarges(scope, sign.shape, x)
-            return _as_prelu(scope, [positive, negation, negative, product, node], x, slope) if fits else None
-    return None
 
 
 def is_plain_quantization(node: Node) -> bool:
@@ -260,17 +189,8 @@ def _dequantize_to_quantize(site: Site | None, node: Node) -> Site | None:
 
 def _runtime_leaky_relu(scope: Scope, node: Node) -> Site | None:
     """What ONNX Runtime and its quantiser make of a quantised LeakyRelu."""
-    if node.domain != "com.microsoft" or len(node.input) != 5 or not all(node.input):
+    if len(node.input) != 5 or not all(node.input):
         return None
     site = Site(scope, Entry(LEAKY_RELU, "forward", "float32"), [], "", {"alpha": attributes(node).get("alpha", 0.01)})
     before, after = _quantization(scope, *node.input[1:3]), _quantization(scope, *node.input[3:])
     return _between_codes(site, [node], node.input[0], before, after)
-
-
-SPELLINGS: dict[str, Callable[[Scope, Node], Site | None]] = {
-    "Mul": _elu_then_mul,
-    "Where": _compare_and_select,
-    "Add": _two_relus,
-    "Sub": _two_relus,
-    "QLinearLeakyRelu": _runtime_leaky_relu,
-}

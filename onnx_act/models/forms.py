@@ -14,10 +14,14 @@ from ..definitions.catalogue import ACTIVATIONS, ROWS
 from ..definitions.element_types import element_code
 
 Nodes = list[onnx.NodeProto]
+Params = Mapping[str, float | str]
+"""Each is a number or, inside a function, the name of the attribute that holds it."""
 FORMS = ("standard", "graph", "custom")
 FUNCTIONS_IR_VERSION = 8
 GRAPH_OPSET = 13
 """The oldest opset that has all of the graph form's operators."""
+ATTRIBUTE_VALUE_OPSET = 12
+"""The oldest in which a function can compute with its attributes, and not only pass them on."""
 
 
 def constant(name: str, value: np.ndarray) -> onnx.NodeProto:
@@ -40,23 +44,22 @@ def has_operator(activation: Activation, opset: int) -> bool:
     return activation.operator is not None and activation.operator.since <= opset
 
 
-def standard_nodes(
-    activation: Activation, inputs: Sequence[str], output: str, params: Mapping[str, float] | None, dtype: str
-) -> Nodes:
-    """ONNX's own operator last, with every parameter spelled out. With no `params`, they are the function's."""
+def standard_nodes(activation: Activation, inputs: Sequence[str], output: str, params: Params, dtype: str) -> Nodes:
+    """ONNX's own operator last, with every parameter spelled out."""
     operator = activation.operator
     assert operator is not None
     node = helper.make_node(operator.op_type, inputs, [output])
     node.attribute.extend(helper.make_attribute(name, value) for name, value in operator.settings.items())
     scalars: Nodes = []
     for name in activation.defaults:
+        value = params[name]
         if operator.scalars_are_inputs:
-            scalars += _scalar(f"{output}.{name}", name, params, dtype)
+            scalars += _scalar(f"{output}.{name}", value, dtype)
             node.input.append(f"{output}.{name}")
-        elif params is None:
-            node.attribute.add(name=name, ref_attr_name=name, type=onnx.AttributeProto.FLOAT)
+        elif isinstance(value, str):
+            node.attribute.add(name=name, ref_attr_name=value, type=onnx.AttributeProto.FLOAT)
         else:
-            node.attribute.append(helper.make_attribute(name, float(params[name])))
+            node.attribute.append(helper.make_attribute(name, float(value)))
     return [*scalars, node]
 
 
@@ -80,20 +83,28 @@ def function(entry: Entry, name: str, body: Nodes, opset: int) -> onnx.FunctionP
     return made
 
 
-def graph_nodes(entry: Entry, params: Mapping[str, float] | None, operators_of: int | None = None) -> Nodes:
-    """The definition in primitives, between the entry's own names, in the types that its kernel takes.
+def from_attributes(entry: Entry) -> Params:
+    """For the body of the entry's function."""
+    return {name: name for name in entry.params}
 
-    With no `params`, they are the function's attributes. With an opset as `operators_of`, a user's graph keeps those
-    of its operators that the opset has.
+
+def graph_nodes(entry: Entry, params: Params, operators_of: int | None = None) -> Nodes:
+    """The definition in primitives.
+
+    With an opset as `operators_of`, a user's graph keeps those of its operators that the opset has.
     """
-    signature, computing = entry.signature, entry.computing
-    formula, nodes = _exported_formula(entry, operators_of), []
+    return formula_nodes(entry, _exported_formula(entry, operators_of), params)
+
+
+def formula_nodes(entry: Entry, formula: Formula, params: Params) -> Nodes:
+    """Between the entry's own names, in the types that its kernel takes."""
+    signature, computing, nodes = entry.signature, entry.computing, []
     is_narrow = entry.dtype != computing
     names = [f"{name}.wide" if is_narrow and name in signature.elements else name for name in signature.inputs]
     if is_narrow:
         nodes += [cast(name, f"{name}.wide", computing) for name in signature.elements]
     for name in signature.scalars:
-        nodes += _scalar(name, name, params, computing)
+        nodes += _scalar(name, params[name], computing)
     for position, step in enumerate(formula.steps[len(names) :], len(names)):
         arguments = [names[at] for at in step.arguments]
         names.append(f"{step.op}.{position}")
@@ -101,9 +112,10 @@ def graph_nodes(entry: Entry, params: Mapping[str, float] | None, operators_of: 
             with np.errstate(over="ignore"):
                 nodes.append(constant(names[-1], np.array(step.constant).astype(computing)))
         elif activation := ACTIVATIONS.get(step.op):
-            given = [(params or {}).get(names[at], formula.steps[at].constant) for at in step.arguments[1:]]
+            count = len(activation.signature.tensors)
+            given = [params.get(names[at], formula.steps[at].constant) for at in step.arguments[count:]]
             own_params = dict(zip(activation.defaults, given, strict=True))
-            nodes += standard_nodes(activation, arguments[:1], names[-1], own_params, computing)
+            nodes += standard_nodes(activation, arguments[:count], names[-1], own_params, computing)
         else:
             nodes.append(helper.make_node(step.op, arguments, [names[-1]]))
     for output, position in zip(signature.outputs, formula.results, strict=True):
@@ -120,7 +132,7 @@ def graph_nodes(entry: Entry, params: Mapping[str, float] | None, operators_of: 
             )
         else:
             nodes.append(cast(value, output, entry.dtype) if is_narrow else _node("Identity", value, to=output))
-    return _without_last_identity(nodes)
+    return _without_last_identity(_needed_for(signature.outputs, nodes))
 
 
 def _exported_formula(entry: Entry, opset: int | None) -> Formula:
@@ -137,12 +149,12 @@ def _node(op_type: str, *inputs: str, to: str) -> onnx.NodeProto:
     return helper.make_node(op_type, inputs, [to])
 
 
-def _scalar(target: str, name: str, params: Mapping[str, float] | None, dtype: str) -> Nodes:
+def _scalar(target: str, value: float | str, dtype: str) -> Nodes:
     """A parameter as a value. Models hold parameters in float32, whatever the type of x."""
-    if params is None:
-        return [attribute_value(f"{target}.float", name), cast(f"{target}.float", target, dtype)]
+    if isinstance(value, str):
+        return [attribute_value(f"{target}.float", value), cast(f"{target}.float", target, dtype)]
     with np.errstate(over="ignore"):
-        return [constant(target, np.array(np.float32(params[name])).astype(dtype))]
+        return [constant(target, np.array(np.float32(value)).astype(dtype))]
 
 
 def _sum_to_shape(terms: str, like: str, output: str, dtype: str) -> Nodes:
@@ -170,6 +182,16 @@ def _sum_to_shape(terms: str, like: str, output: str, dtype: str) -> Nodes:
         _node("Reshape", total, shape, to=shaped),
         cast(shaped, output, dtype),
     ]
+
+
+def _needed_for(outputs: Sequence[str], nodes: Nodes) -> Nodes:
+    """A parameter that only goes into an operator's attribute needs no value."""
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not needed.isdisjoint(node.output):
+            needed.update(node.input)
+            kept.append(node)
+    return kept[::-1]
 
 
 def _without_last_identity(nodes: Nodes) -> Nodes:

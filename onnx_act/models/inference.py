@@ -23,7 +23,8 @@ CONVOLUTIONS = {"Conv": (1, 1), "QLinearConv": (3, 7)}
 def proven_types(proto: onnx.ModelProto) -> onnx.GraphProto:
     """The model's nodes, with every type that can be inferred. Dimensions of the same name are equal."""
     graph = proto.graph
-    light = onnx.GraphProto(node=graph.node, input=graph.input)
+    light = onnx.GraphProto(input=graph.input)
+    light.node.extend(_without_weights(node, light) if node.op_type == "Constant" else node for node in graph.node)
     computed = {name for node in graph.node for name in node.output}  # inputs and weights speak for themselves
     light.output.extend(value for value in graph.output if value.name in computed)
     light.value_info.extend(value for value in graph.value_info if value.name in computed)
@@ -54,9 +55,18 @@ def dimension_as_declared(dim: int | str | None) -> int | str | None:
     return name if mark else None
 
 
+def _without_weights(constant: onnx.NodeProto, graph: onnx.GraphProto) -> onnx.NodeProto:
+    """A large Constant becomes a copy of a new input."""
+    tensor = constant.attribute[0].t if constant.attribute and constant.output else onnx.TensorProto()
+    if prod(tensor.dims) <= LARGEST_CONSTANT:
+        return constant
+    graph.input.append(helper.make_tensor_value_info(f"{constant.output[0]}\nvalue", tensor.data_type, tensor.dims))
+    return helper.make_node("Identity", [graph.input[-1].name], constant.output)
+
+
 def _infer(proto: onnx.ModelProto) -> onnx.ModelProto:
     try:
-        return onnx.shape_inference.infer_shapes(proto)
+        return onnx.shape_inference.infer_shapes(proto, data_prop=True)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return proto  # the runtime decides whether the model is usable
 

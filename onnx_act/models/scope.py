@@ -24,6 +24,7 @@ Node = onnx.NodeProto
 Dims = tuple[int | str | None, ...]
 MAX_CONSTANT = 1 << 24
 """A larger tensor is not read, and counts as not constant."""
+MAX_REMEMBERED = 1 << 16
 MAX_FOLDS = 8
 LITERAL_TYPES = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 
@@ -79,11 +80,26 @@ def _dequantized(codes: np.ndarray, scale: np.ndarray, zero: Any = 0, axis: int 
     ) * scale.reshape(shape)
 
 
+def _on_floats(function: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    def fold(*values: np.ndarray) -> np.ndarray:
+        if any(value.dtype.kind != "f" for value in values) or np.broadcast(*values).size > MAX_REMEMBERED:
+            raise TypeError("integers divide differently, and a large result is no parameter of an activation")
+        with np.errstate(all="ignore"):
+            return function(*values)
+
+    return fold
+
+
 # How exporters dress up a slope. Inputs and attributes are passed as they come.
 FOLDS: dict[str, Callable[..., np.ndarray]] = {
     "Identity": lambda x: x,
     "Neg": lambda x: -x,
-    "Sub": lambda x, y: x - y,
+    "Add": _on_floats(np.add),
+    "Sub": _on_floats(np.subtract),
+    "Mul": _on_floats(np.multiply),
+    "Div": _on_floats(np.divide),
+    "Reciprocal": _on_floats(np.reciprocal),
+    "Exp": _on_floats(np.exp),
     "Cast": lambda x, to, **float8_settings: _cast(x, to),
     "Reshape": lambda x, shape, allowzero=0: x.reshape(
         [d or (0 if allowzero else x.shape[at]) for at, d in enumerate(shape)]
@@ -119,6 +135,7 @@ class Scope:
                 self.children += [
                     Scope(model, *pair, self) for pair in zip(subgraphs(node), subgraphs(typed_node), strict=True)
                 ]
+        self._constants: dict[str, np.ndarray] = {}
         self._edits: dict[int, list[Node]] = {}
 
     @classmethod
@@ -140,10 +157,12 @@ class Scope:
             yield from child.walk()
 
     def type(self, name: str) -> Type:
+        if name in self._types:
+            return self._types[name]
         if name in self.initializers and name not in self.inputs:
             return Type(element_name(self.initializers[name].data_type), tuple(self.initializers[name].dims))
         if name in self.values:
-            return self._types.get(name) or self._types.setdefault(name, type_of(self.values[name]))
+            return self._types.setdefault(name, type_of(self.values[name]))
         return self.parent.type(name) if self.parent and name not in self.producers else Type()
 
     @cached_property
@@ -163,13 +182,30 @@ class Scope:
 
     def constant(self, name: str, folds: int = MAX_FOLDS) -> np.ndarray | None:
         """None for a value that may differ between runs, such as an initializer that is also an input."""
-        if name in self.model.overridden:
+        if name in self.model.overridden or name in self._computed:
             return None
+        if name in self._constants:
+            return self._constants[name]
+        value = self._work_out(name, folds)
+        if value is not None and value.size <= MAX_REMEMBERED:
+            self._constants[name] = value
+        return value
+
+    @cached_property
+    def _computed(self) -> set[str]:
+        """Values that plainly are no constants. Most are, and this spares following each of them back."""
+        names = self.inputs - self.initializers.keys()
+        for node in self.nodes:
+            if node.op_type != "Constant" and (node.op_type not in FOLDS or not names.isdisjoint(node.input)):
+                names.update(node.output)
+        return names
+
+    def _work_out(self, name: str, folds: int) -> np.ndarray | None:
         if name in self.initializers:
             overridable = name in self.inputs and self.model.proto.ir_version > 3
             return None if overridable else self._read(self.initializers[name])
         if (node := self.producers.get(name)) is None:
-            return self.parent.constant(name, folds) if self.parent and name not in self.inputs else None
+            return self.parent.constant(name, folds) if self.parent else None
         if is_standard(node, "Constant") and node.attribute:
             kind, value = next(iter(attributes(node).items()))
             if kind == "value":
@@ -177,20 +213,43 @@ class Scope:
             return np.array(value, LITERAL_TYPES[kind]) if kind in LITERAL_TYPES else None
         if not folds or not is_standard(node, *FOLDS):
             return None
-        arguments = [self.constant(source, folds - 1) for source in node.input if source]
+        arguments = []
+        for source in filter(None, node.input):
+            if (argument := self.constant(source, folds - 1)) is None:
+                return None
+            arguments.append(argument)
         try:
-            return (
-                None
-                if any(a is None for a in arguments)
-                else np.asarray(FOLDS[node.op_type](*arguments, **attributes(node)))
-            )
-        except (
-            TypeError,
-            ValueError,
-            IndexError,
-            ZeroDivisionError,
-        ):  # a rarer option, or a fault that the runtime will name
-            return None
+            return np.asarray(FOLDS[node.op_type](*arguments, **attributes(node)))
+        except (TypeError, ValueError, IndexError, ZeroDivisionError):
+            return None  # a rarer option, or a fault that the runtime will name
+
+    def is_stored(self, name: str) -> bool:
+        """Whether the file holds the value as it is. Weights behind a DequantizeLinear are not."""
+        if name in self.initializers:
+            return name not in self.inputs or self.model.proto.ir_version <= 3
+        if name in self.producers or self.parent is None:
+            return is_standard(self.producers.get(name), "Constant")
+        return self.parent.is_stored(name)
+
+    def position_of(self, name: str) -> int:
+        """Of the node that makes a value, or −1 if none in this graph does."""
+        return self._positions.get(name, -1)
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {name: at for at, node in enumerate(self.nodes) for name in node.output}
+
+    def set_type(self, name: str, known: Type) -> None:
+        self._types[name] = known
+
+    def edited_types(self) -> dict[str, Type]:
+        """Of the values that edits have added or reshaped, in and below this scope."""
+        return {
+            name: scope.type(name)
+            for scope in self.walk()
+            for name in (*scope._stale, *scope._types)
+            if name in scope._stale or name not in scope.values
+        }
 
     def sole_consumer(self, name: str) -> Node | None:
         consumers = self.consumers.get(name, [])

@@ -40,7 +40,7 @@ class Site:
     @property
     def named_node(self) -> Node:
         """A node that goes when the site is replaced, so that the replacement can take its name."""
-        return next((node for node in self.nodes if node.op_type in operators.OP_TYPES or node.domain), self.nodes[-1])
+        return main_node(self.nodes)
 
     @property
     def name(self) -> str:
@@ -153,6 +153,11 @@ class Site:
     def replace_with(self, nodes: list[Node]) -> None:
         """The other nodes of the site go when nothing reads them."""
         self.scope.replace(self.nodes[-1], nodes)
+
+
+def main_node(nodes: list[Node]) -> Node:
+    """The one that an activation is known by."""
+    return next((node for node in nodes if node.op_type in operators.OP_TYPES or node.domain), nodes[-1])
 
 
 def never_enlarges(scope: Scope, operand: Dims | None, x: str) -> bool:

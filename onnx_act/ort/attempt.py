@@ -1,11 +1,12 @@
 """The attempt to load a faster version of a model. Any step may fail, and the session then loads the original.
 
-ONNX Runtime optimises the model first, with every activation as a standard operator. Those that it has not fused
-are then swapped for ours, and the result is loaded as it is. That graph suits one processor, so it is never kept.
+ONNX Runtime optimises the model first, with every activation in standard operators. Our kernels then take over the
+element-wise nodes that it has left, and the result is loaded as it is. That graph suits one processor, so it is never
+kept.
 """
 
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 
+from onnx_act_kernels import processors
 from onnx_act_kernels.errors import InputError
 
+from ..build import session_library
 from ..definitions.activation import DOMAIN
 from ..models import names
 from ..models.loading import Model, open_model
@@ -24,12 +27,16 @@ from . import compatibility, metadata, options, portability, runtime
 from .decisions import Decision
 from .library import for_model, get_library_path
 from .swapping import Swap
+from .unblocking import block_size
 
 SIDE_FILE = "session.optimized_model_external_initializers_file_name"
 MEMORY_STATISTICS = "session.collect_node_memory_stats_to_file"
+HAS_LIBRARY = f"{DOMAIN}.registered"
 SIDE_FILE_FROM_BYTES = 1 << 23
 SIDE_FILE_FROM_BYTES_WITH_OPTIONS = 1 << 30
 """With a side file the weights never pass through Python, but putting the caller's options back logs a warning."""
+ACTIVATION_FUSIONS = ("GeluFusionL1", "GeluFusionL2", "BiasGeluFusion", "FastGeluFusion", "QuickGeluFusion")
+"""Our kernels take those nodes instead, and know them by the names that these optimisers would drop."""
 Load = Callable[[str | bytes, ort.SessionOptions], None]
 
 
@@ -58,16 +65,15 @@ class Attempt:
             return self._load_if_edited(model)
         stock_needs_edits = model.edited  # unlike the next one, which only serves the rewrite
         compatibility.inline_functions(model)
-        self._swap = Swap(model)
+        if options.entry(self._given, HAS_LIBRARY):  # options keep their first, which may lack this model's kernels
+            portability.supply_missing_kernels(Scope.of(model))
+        self._swap = Swap(model, self._lifting_threads())
         if self._swap.may_gain:
             self._load_swapped(self._swap)
             return True
         self.decisions = self._swap.decisions_to_leave()
-        if portability.has_our_nodes(model):  # in a blocked graph that ONNX Runtime saved
-            self._load_model(model, for_model(model))
-            return True
-        if stock_needs_edits:
-            self._load_model(model, library=None)
+        if stock_needs_edits or portability.has_our_nodes(model):  # such as gradients, which the rewrite leaves
+            self._load_model(model, _libraries(model))
             return True
         return False
 
@@ -81,6 +87,14 @@ class Attempt:
 
     def leave_all(self, reason: str) -> None:
         self.decisions = self._swap.decisions_to_leave(reason) if self._swap else []
+
+    def _lifting_threads(self) -> int | None:
+        """Those that a convolution is split over, or None if the session will not use the blocked layout."""
+        level = options.setting(self._given, "graph_optimization_level") if self._given else None
+        is_off = level is not None and level.value <= ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED.value
+        if is_off or "NchwcTransformer" in self._disabled_optimizers or block_size() == 1:
+            return None
+        return (options.setting(self._given, "intra_op_num_threads") if self._given else 0) or processors.usable()
 
     def _open(self) -> Model:
         model = open_model(self._source, options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER))
@@ -100,18 +114,18 @@ class Attempt:
         if DOMAIN.encode() not in content:
             return False
         del content
-        with options.borrowed(self._given, library=get_library_path()) as settings:
+        with options.borrowed(self._given, libraries=[get_library_path()]) as settings:
             self._load(self._source, settings)
         return True
 
     def _load_if_edited(self, model: Model) -> bool:
         if model.edited:
-            self._load_model(model, library=None)
+            self._load_model(model, libraries=())
         return model.edited
 
-    def _load_model(self, model: Model, library: str | None) -> None:
+    def _load_model(self, model: Model, libraries: Sequence[str]) -> None:
         source, entries = self._for_runtime(model)
-        with options.borrowed(self._given, entries, library) as settings:
+        with options.borrowed(self._given, entries, libraries) as settings:
             self._load(source, settings)
 
     def _for_runtime(self, model: Model) -> tuple[str | bytes, dict[str, str]]:
@@ -122,23 +136,24 @@ class Attempt:
         return model.proto.SerializeToString(), entries
 
     def _load_swapped(self, swap: Swap) -> None:
-        model, library = swap.model, for_model(swap.model)
+        model = swap.model
         if self._given and (overridden := options.overridden_initializers(self._given, model.proto)):
             model.overridden = overridden
-            self._swap = swap = Swap(model)
+            self._swap = swap = Swap(model, swap.lifting_threads)
             if swap.adds_casts_to_broadcasts:  # folding such a Cast would fix the file's slope in place of the options'
                 self._disabled_optimizers.add("ConstantFolding")
         had_our_nodes = portability.has_our_nodes(model)
         swap.prepare()
+        libraries = _libraries(model)
         is_saved = self._given and options.setting(self._given, "optimized_model_filepath")
         stock_shapes = None
         if is_saved or had_our_nodes or swap.may_change_shapes:  # now, before the options have our library
-            stock_shapes = self._load_as_stock(model, library)
+            stock_shapes = self._load_as_stock(model, libraries)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, "optimized.onnx")
-            shapes = self._save_optimized(model, library, path)
+            shapes = self._save_optimized(model, libraries, path)
             if stock_shapes is None and model.edited and not shapes.are_as_declared(model.proto):
-                stock_shapes = self._load_as_stock(model, library)
+                stock_shapes = self._load_as_stock(model, libraries)
             optimized = Model(onnx.ModelProto.FromString(path.read_bytes()), model.label, Path(folder))
             optimized.overridden = model.overridden
             names.decode(optimized.proto)
@@ -149,17 +164,18 @@ class Attempt:
             entries = moved if options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER) else {}
             # ONNX Runtime plans as if a PRelu kept x's shape, and only luck keeps it from reusing too small a buffer.
             planning = {"enable_mem_reuse": False} if swap.has_doubtful_broadcast else {}
-            with options.as_written(self._given, entries, library, **planning) as settings:
+            libraries.append(session_library.path())
+            with options.as_written(self._given, entries, libraries, **planning) as settings:
                 self._load(str(path), settings)
         self.decisions, self.shapes = decisions, stock_shapes or shapes
 
-    def _load_as_stock(self, model: Model, library: str) -> metadata.Shapes:
+    def _load_as_stock(self, model: Model, libraries: Sequence[str]) -> metadata.Shapes:
         """For the shapes that stock infers, and the file that it writes to the caller's `optimized_model_filepath`."""
         with suppress(*runtime.FAILURES):
-            return self._try_out(self._source, {}, library=None)
-        return self._try_out(*self._for_runtime(model), library)  # only our version loads
+            return self._try_out(self._source, {}, libraries=())
+        return self._try_out(*self._for_runtime(model), libraries)  # only our version loads
 
-    def _save_optimized(self, model: Model, library: str, path: Path) -> metadata.Shapes:
+    def _save_optimized(self, model: Model, libraries: Sequence[str], path: Path) -> metadata.Shapes:
         source, entries = self._for_runtime(model)
         limit = SIDE_FILE_FROM_BYTES_WITH_OPTIONS if self._given else SIDE_FILE_FROM_BYTES
         if model.folder or weight_bytes(model.proto) > limit or options.entry(self._given, SIDE_FILE):
@@ -168,14 +184,24 @@ class Attempt:
             entries[options.SAVE_FORMAT] = "ONNX"
         if not self._given:
             entries["session.disable_prepacking"] = "1"
-        return self._try_out(source, entries, library, optimized_model_filepath=str(path))
+        return self._try_out(source, entries, libraries, ACTIVATION_FUSIONS, optimized_model_filepath=str(path))
 
     def _try_out(
-        self, source: str | bytes, entries: dict[str, str], library: str | None, **settings: Any
+        self,
+        source: str | bytes,
+        entries: dict[str, str],
+        libraries: Sequence[str],
+        disabled: Iterable[str] = (),
+        **settings: Any,
     ) -> metadata.Shapes:
         """Load a session only for the graph that it saves, and for its shapes."""
-        with options.borrowed(self._given, entries, library, **options.QUIET_TRIAL, **settings) as borrowed:
+        optimizers = self._disabled_optimizers.union(disabled)
+        with options.borrowed(self._given, entries, libraries, **options.QUIET_TRIAL, **settings) as borrowed:
             trial = runtime.StockSession(
-                source, borrowed, [runtime.CPU], disabled_optimizers=self._disabled_optimizers, enable_fallback=False
+                source, borrowed, [runtime.CPU], disabled_optimizers=optimizers, enable_fallback=False
             )
         return metadata.Shapes.of(trial)
+
+
+def _libraries(model: Model) -> list[str]:
+    return [for_model(model)] if portability.has_our_nodes(model) else []

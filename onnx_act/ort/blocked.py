@@ -1,242 +1,184 @@
-"""Carries ONNX Runtime's blocked NCHWc layout across our operators, in a graph that it has already optimised.
+"""Chooses a layout for each node of a graph that `unblocking.py` has stripped, and writes the nodes in it.
 
-ONNX Runtime leaves the layout before an operator that it does not know, and enters it again after. Each step here
-moves that exit down past one node, which changes no value; an exit that meets an entry cancels it.
+Each value has its planar name, and perhaps a blocked twin. An exit from the layout follows every blocked result, and
+is dropped if nothing reads it. An entry is made for the first node that needs one.
 """
 
-import tempfile
-from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
+from ..definitions.element_types import element_code
 from ..models.forms import Nodes
-from ..models.scope import Node, Scope, attributes, is_standard
-from ..models.site import Site
-from . import rewrites, runtime
-from .padding import are_per_channel
+from ..models.regions import Region
+from ..models.scope import Node, Scope, Type
+from . import blocked_operators
+from .blocked_operators import channels_of
+from .kernel_nodes import KernelNodes
+from .unblocking import NCHWC, Layout, block_size, padded
 
-NCHWC = "com.microsoft.nchwc"
-PATTERN = 16
-"""A broadcast input's values per block that the kernel reads; a narrower block repeats its own."""
-
-
-class Blocked(NamedTuple):
-    name: str
-    channels: int
-
-    @property
-    def padded(self) -> int:
-        return -(-self.channels // block_size()) * block_size()
+ENTRY_MULTIPLE = 4
+"""ONNX Runtime can only enter the layout with a multiple of so many channels."""
 
 
-@cache
-def block_size() -> int:
-    """Read off the padding that ONNX Runtime gives a one-channel convolution."""
-    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 1, 1, 1]) for name in "xy")
-    weights = numpy_helper.from_array(np.ones((1, 1, 1, 1), np.float32), "w")
-    graph = helper.make_graph([helper.make_node("Conv", ["x", "w"], ["y"])], "probe", [x], [y], [weights])
-    with tempfile.TemporaryDirectory() as folder:
-        settings = runtime.options(threads=1)
-        settings.optimized_model_filepath = str(Path(folder, "probe.onnx"))
-        runtime.session(runtime.probe_model(graph).SerializeToString(), settings)
-        return max(tensor.dims[0] for tensor in onnx.load(settings.optimized_model_filepath).graph.initializer)
+def can_block(region: Region) -> bool:
+    """Whether all of its tensors have the same channels, and its broadcast inputs one value for each."""
+    scope, inputs = region.scope, region.inputs
+    channels = channels_of(scope, region.y)
+    if channels is None or any(channels_of(scope, name) != channels for name in inputs.elements):
+        return False
+    for operand in inputs.broadcasts:
+        if isinstance(operand, str):
+            if channels_of(scope, operand) != channels or (scope.type(operand).shape or ())[2:] != (1, 1):
+                return False
+        elif (1,) * (4 - operand.ndim) + operand.shape not in ((1, channels, 1, 1), (1, 1, 1, 1)):
+            return False
+    return region.dtype == "float32"
 
 
-def _is_reorder(node: Node, *sides: str) -> bool:
-    is_one = node.domain == NCHWC and node.op_type.removeprefix("Reorder") in sides
-    return is_one and not attributes(node).get("channels_last")
+class LayoutPass:
+    def __init__(self, scope: Scope, layout: Layout, kernels: KernelNodes) -> None:
+        self.scope, self.layout, self.kernels = scope, layout, kernels
+        self.twins: dict[str, str] = {}
+        self.made_blocked: set[str] = set()
+        self.cleared: set[str] = set()
+        """Values whose twins have zeros in their padding. A convolution turns an infinity into NaN there."""
+        self.wanted: set[str] = set()
+        """Values that reach a blocked operator through nothing but nodes that can run in either layout."""
+        self.entered_anyway: set[str] = set()
+        self._entries: Nodes = []
 
-
-def _is_convolution(node: Node) -> bool:
-    return (node.domain, node.op_type) == (NCHWC, "Conv")
-
-
-def _views(padded: int) -> tuple[list[int], list[int]]:
-    """The shapes that give the block an axis of its own, and take it back."""
-    return [0, padded // block_size(), 0, 0, block_size()], [0, padded, 0, 0]
-
-
-def _in_blocks(values: np.ndarray, source: Blocked) -> np.ndarray:
-    padded = np.zeros(source.padded, np.float32)
-    padded[: source.channels] = values.ravel()
-    return np.tile(padded.reshape(-1, block_size()), PATTERN // block_size())
-
-
-def swap_in(scope: Scope, sites: list[Site]) -> None:
-    """Replace each site of this scope by our operator, in the blocked layout wherever its input is."""
-    _Pass(scope).run({id(site.nodes[-1]): site for site in sites if site.scope is scope})
-
-
-class _Pass:
-    def __init__(self, scope: Scope) -> None:
-        self.scope = scope
-        self.blocked: dict[str, Blocked] = {}
-        self.extents: dict[str, str] = {}
-        """For a value, an earlier one that has the same batch, height and width, whatever those turn out to be."""
-
-    def run(self, sites: dict[int, Site]) -> None:
-        renamed: dict[str, str] = {}
+    def run(self, regions: Iterable[Region], is_optional: Callable[[Region], bool]) -> list[Region]:
+        """Returns the regions that got a kernel. An optional one gets it only to keep the layout."""
+        by_result = {region.y: region for region in regions}
+        self._find_wanted(by_result)
+        written = []
         for node in self.scope.nodes:
-            if not renamed.keys().isdisjoint(node.input):
-                node.input[:] = [renamed.get(name, name) for name in node.input]
-            if id(node) in sites or self._keeps_extent(node):
-                self.extents[node.output[0]] = self._extent(sites[id(node)].x if id(node) in sites else node.input[0])
-            if site := sites.get(id(node)):
-                site.replace_with(self._activation(site) or rewrites.as_custom(site))
-            elif _is_reorder(node, "Output"):
-                self.blocked[node.output[0]] = Blocked(node.input[0], attributes(node)["channels"])
-            elif _is_reorder(node, "Input") and node.input[0] in self.blocked:
-                renamed[node.output[0]] = self.blocked[node.input[0]].name
-            elif nodes := self._follow(node):
-                self.scope.replace(node, nodes)
+            region, nodes = by_result.get(node.output[0]), None
+            if region and self._should_block(region):
+                nodes = self._blocked_region(region)
+            elif region and not is_optional(region):
+                nodes = self.kernels.planar(region)
+            if region and nodes:
+                written.append(region)
+            elif node.output[0] in self.layout.stock_nodes:
+                nodes = self._as_stock_had_it(node)
+            elif self.layout.stock_nodes:
+                nodes = self._follow(node)
+            if nodes:
+                self.scope.replace(node, [*self._entries, *nodes])
+                self._entries = []
+        return written
+
+    def value_infos(self, regions: Iterable[Region]) -> dict[str, Type]:
+        """ONNX Runtime lets a node work in place, or reuse a buffer, only where it knows the shapes to be equal."""
+        names = {name for region in regions for name in (region.y, *region.inputs.elements)} | self.twins.keys()
+        types = {name: self.scope.type(name) for name in sorted(names) if name in self.scope.producers}
+        for name, twin in self.twins.items():
+            if (channels := channels_of(self.scope, name)) and (shape := self.scope.type(name).shape):
+                types[twin] = Type("float32", (shape[0], padded(channels), *shape[2:]))
+        return types
+
+    def _find_wanted(self, regions: dict[str, Region]) -> None:
+        layout = self.layout
+        inside = {id(node) for region in regions.values() for node in region.nodes}
+        for node in reversed(self.scope.nodes if layout.stock_nodes else ()):
+            y = node.output[0]
+            if region := regions.get(y):
+                if y in self.wanted and can_block(region):
+                    self.wanted.update(_tensors(region))
+            elif id(node) in inside:
+                continue
+            elif y in layout.stock_nodes:
+                read = (name for stock in layout.stock_nodes[y] for name in stock.input)
+                sources = {layout.planar_names[name] for name in read if name in layout.planar_names}
+                self.wanted.update(sources)
+                self.entered_anyway.update(sources)
+            elif node.op_type in blocked_operators.MOVABLE and not self.wanted.isdisjoint(node.output):
+                self.wanted.update(node.input)
+
+    def _should_block(self, region: Region) -> bool:
+        if not self.layout.stock_nodes or not can_block(region):
+            return False
+        if region.y in self.layout.stock_nodes:
+            return True
+        elements, channels = region.inputs.elements, channels_of(self.scope, region.y) or 0
+        if channels % ENTRY_MULTIPLE and not self.twins.keys() >= set(_tensors(region)):
+            return False
+        if region.y in self.wanted:
+            return any(name in self.twins or name in self.entered_anyway for name in elements)
+        return self.made_blocked.issuperset(elements) and 2 * channels > padded(channels)
+
+    def _twin(self, name: str) -> str:
+        if name not in self.twins:
+            self.twins[name] = self.scope.fresh(f"{name}_blocked")
+            self._entries.append(helper.make_node("ReorderInput", [name], [self.twins[name]], domain=NCHWC))
+            self.cleared.add(name)
+        return self.twins[name]
+
+    def _leaving(self, nodes: Nodes, planar_names: Iterable[str]) -> Nodes:
+        """The last node's outputs become twins."""
+        exits = []
+        for at, name in enumerate(planar_names):
+            nodes[-1].output[at] = self.twins[name] = self.scope.fresh(f"{name}_blocked")
+            self.made_blocked.add(name)
+            if channels := self.layout.channels.get(name) or channels_of(self.scope, name):
+                exits.append(
+                    helper.make_node("ReorderOutput", [self.twins[name]], [name], domain=NCHWC, channels=channels)
+                )
+        return [*nodes, *exits]
+
+    def _blocked_region(self, region: Region) -> Nodes:
+        inputs, channels = region.inputs, channels_of(self.scope, region.y) or 0
+        names = [self._twin(name) for name in inputs.elements]
+        for operand in inputs.broadcasts:
+            if isinstance(operand, str):
+                names.append(self._twin(operand))
+            else:
+                values = np.zeros((1, padded(channels), 1, 1), np.float32)
+                values[0, :channels, 0, 0] = operand.ravel()
+                names.append(self.scope.add_constant(f"{region.y}_per_channel", values))
+        self.cleared.add(region.y)
+        return self._leaving([self.kernels.blocked(region, names, block_size(), channels)], [region.y])
+
+    def _as_stock_had_it(self, planar: Node) -> Nodes:
+        nodes, planar_names = self.layout.stock_nodes[planar.output[0]], self.layout.planar_names
+        for node in nodes:
+            node.input[:] = [self._twin(planar_names[name]) if name in planar_names else name for name in node.input]
+        return nodes if planar.op_type == "ReorderOutput" else self._leaving(nodes, planar.output)
 
     def _follow(self, node: Node) -> Nodes | None:
-        if is_standard(node, "Reshape"):
-            return self._undo_broadcast(node)
-        follows = is_standard(node, *FOLLOWERS) and node.input[0] in self.blocked and len(node.output) == 1
-        return FOLLOWERS[node.op_type](self, node) if follows else None
-
-    def _extent(self, name: str) -> str:
-        return self.extents.get(name, name)
-
-    def _keeps_extent(self, node: Node) -> bool:
-        if not _is_convolution(node):
-            return _is_reorder(node, "Input", "Output") or is_standard(node, "Relu", "BatchNormalization")
-        settings = attributes(node)
-        steps, pads = {*settings.get("strides", ()), *settings.get("dilations", ())}, settings.get("pads", [0] * 4)
-        kernel = (self.scope.type(node.input[1]).shape or ())[2:]
-        return steps <= {1} and kernel == (pads[0] + pads[2] + 1, pads[1] + pads[3] + 1)
-
-    def _undo_broadcast(self, last: Node) -> Nodes | None:
-        """Past an activation ONNX Runtime loses track of dynamic sizes, and adds through a five-dimensional view."""
-        scope = self.scope
-        add, merge = scope.producers.get(last.input[0]), scope.constant(last.input[-1])
-        if not add or not is_standard(add, "Add") or merge is None or merge.size != 4:
+        """Runs a standard operator in the layout, if its inputs are there."""
+        if not node.input or node.input[0] not in self.made_blocked:
             return None
-        views = [scope.producers[name] for name in add.input if is_standard(scope.producers.get(name), "Reshape")]
-        shapes = [np.ravel(scope.constant(node.input[1])).tolist() for node in (*views, last)]  # type: ignore[arg-type]
-        names, (split, merged) = [view.input[0] for view in views], _views(int(merge[1]))
-        if shapes != [split, split, merged] or self._extent(names[0]) != self._extent(names[1]):
+        moved = blocked_operators.in_layout(self.scope, node)
+        if moved is None or (node.op_type == "Resize" and node.output[0] not in self.wanted):
             return None
-        conv = self._into_convolution(names, add.input) if scope.sole_consumer(add.output[0]) else None
-        if conv is None:
-            return None
-        conv.output[0], self.extents[last.output[0]] = last.output[0], self._extent(names[0])
-        return [conv]
-
-    def _leaving(self, nodes: Nodes, planar: str, channels: int) -> Nodes:
-        """The last node's output becomes blocked. The exit after it is dropped if nothing needs it."""
-        name = nodes[-1].output[0] = self.scope.fresh(f"{planar}_blocked")
-        self.blocked[planar], self.extents[name] = Blocked(name, channels), self._extent(planar)
-        return [*nodes, helper.make_node("ReorderOutput", [name], [planar], domain=NCHWC, channels=channels)]
-
-    def _activation(self, site: Site) -> Nodes | None:
-        source = self.blocked.get(site.x)
-        if source is None or not site.has_only_constant_operands:
-            return None
-        if any(value.size > 1 for value in site.constants.values()):
-            if not are_per_channel(site.constants.values(), source.channels) or PATTERN % block_size():
+        sources = list(node.input) if node.op_type == "Concat" else [node.input[0]]
+        is_wanted = node.output[0] in self.wanted
+        for name in sources:
+            channels = channels_of(self.scope, name) or 0
+            if name not in self.twins and (channels % ENTRY_MULTIPLE or not is_wanted):
                 return None
-            site.operands = {role: _in_blocks(value, source) for role, value in site.constants.items()}
-        site.x = source.name
-        nodes = rewrites.as_custom(site)
-        layout = {"block": block_size(), "channels": source.channels}
-        nodes[-1].attribute.extend(helper.make_attribute(*item) for item in layout.items())
-        return self._leaving(nodes, site.y, source.channels)
-
-    def unary(self, node: Node) -> Nodes:
-        source = self.blocked[node.input[0]]
-        moved = Node(op_type=node.op_type, input=[source.name], output=node.output, attribute=node.attribute)
-        moved.domain = NCHWC if node.op_type.startswith("Global") else ""
-        return self._leaving([moved], node.output[0], source.channels)
-
-    def concat(self, node: Node) -> Nodes | None:
-        parts = [self.blocked[name] for name in node.input if name in self.blocked]
-        if (
-            attributes(node)["axis"] not in (1, -3)
-            or len(parts) < len(node.input)
-            or any(p.channels != p.padded for p in parts)
-        ):
-            return None
-        moved = helper.make_node("Concat", [part.name for part in parts], node.output, axis=1)
-        return self._leaving([moved], node.output[0], sum(part.channels for part in parts))
-
-    def binary(self, node: Node) -> Nodes | None:
-        operands = [self.blocked[name] for name in node.input if name in self.blocked]
-        if not len(node.input) == len(operands) == 2 or operands[0].channels != operands[1].channels:
-            return None
-        names, channels = [operand.name for operand in operands], operands[0].channels
-        if (
-            channels != operands[0].padded
-        ):  # an infinity leaves NaN in the padding, and only an exit or our kernel clears it
-            return None
-        left, right = (self.scope.type(name).shape for name in node.input)
-        if self._extent(names[0]) == self._extent(names[1]) or (
-            left is not None and None not in left and left == right
-        ):
-            self.extents[node.output[0]] = self._extent(names[0])
-            summed = self._into_convolution(names, node.input) if node.op_type == "Add" else None
-            return self._leaving(
-                [summed or helper.make_node(node.op_type, names, node.output)], node.output[0], channels
-            )
-        # The shapes may differ, and broadcasting is right only with the block as an axis of its own.
-        split, merge = (self.scope.add_constant("view", np.array(shape)) for shape in _views(channels))
-        *inputs, result = (self.scope.fresh(node.output[0]) for _ in range(3))
-        nodes = [
-            helper.make_node("Reshape", [name, split], [target]) for name, target in zip(names, inputs, strict=True)
-        ]
-        nodes += [helper.make_node(node.op_type, inputs, [result]), helper.make_node("Reshape", [result, merge], [""])]
-        return self._leaving(nodes, node.output[0], channels)
-
-    def _into_convolution(self, names: Sequence[str], seen_as: Sequence[str]) -> Node | None:
-        """A blocked convolution can add a tensor as it writes its result. The Add read `names` as `seen_as`."""
-        for name, view, other in zip(names, seen_as, names[::-1], strict=True):
-            conv = self.scope.producers.get(name)
-            alone = self.scope.sole_consumer(view) and self.scope.sole_consumer(name)
-            if (
-                alone
-                and conv
-                and _is_convolution(conv)
-                and len(conv.input) < 4
-                and "activation" not in attributes(conv)
-            ):
-                x, weights, bias = [*conv.input, ""][:3]
-                return Node(
-                    op_type="Conv", domain=NCHWC, input=[x, weights, bias, other], output=[""], attribute=conv.attribute
-                )
-        return None
-
-    def batch_normalization(self, node: Node) -> Nodes | None:
-        """As a depthwise convolution, which is what ONNX Runtime makes of one inside the layout."""
-        source, values = self.blocked[node.input[0]], [self.scope.constant(name) for name in node.input[1:]]
-        known = [
-            value for value in values if value is not None and value.shape == (source.channels,) and value.dtype == "f4"
-        ]
-        settings = attributes(node)
-        if len(known) != 4 or settings.get("training_mode") or not settings.get("spatial", 1):
-            return None
-        scale, shift, mean, variance = known
-        with np.errstate(all="ignore"):
-            factor = scale / np.sqrt(variance + np.float32(settings.get("epsilon", 1e-5)))
-            weights, bias = (
-                np.pad(part, (0, source.padded - source.channels)) for part in (factor, shift - mean * factor)
-            )
-        constants = [
-            self.scope.add_constant("weights", weights.reshape(-1, 1, 1, 1)),
-            self.scope.add_constant("bias", bias),
-        ]
-        conv = helper.make_node("Conv", [source.name, *constants], node.output, domain=NCHWC, group=source.padded)
-        return self._leaving([conv], node.output[0], source.channels)
+            if name in self.twins and channels % block_size() and name not in self.cleared:
+                return None
+        moved.nodes[0].input[: len(sources)] = map(self._twin, sources)
+        if not moved.is_blocked:
+            return moved.nodes
+        self.cleared.update(node.output)
+        return self._leaving(moved.nodes, node.output)
 
 
-FOLLOWERS = {
-    **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "GlobalAveragePool", "GlobalMaxPool"), _Pass.unary),
-    **dict.fromkeys(("Add", "Mul", "Sum"), _Pass.binary),
-    "Concat": _Pass.concat,
-    "BatchNormalization": _Pass.batch_normalization,
-}
+def declare(scope: Scope, types: dict[str, Type]) -> None:
+    """Write into the graph the types of its inner values. Those that an edit drops are dropped with it."""
+    graph = scope.graph
+    declared = {value.name: value for value in graph.value_info}
+    for name, (dtype, shape) in types.items():
+        if dtype and shape is not None and name not in scope.outputs:
+            value = declared.get(name) or graph.value_info.add()
+            value.CopyFrom(helper.make_tensor_value_info(name, element_code(dtype), shape))
+
+
+def _tensors(region: Region) -> list[str]:
+    return [name for name in (*region.inputs.elements, *region.inputs.broadcasts) if isinstance(name, str)]

@@ -4,13 +4,10 @@ from collections.abc import Iterable
 
 from ..build import operators
 from ..definitions.activation import DOMAIN, Entry
-from ..definitions.catalogue import ROWS, entries
+from ..definitions.catalogue import entries
 from ..models import finder
 from ..models.loading import Model, Source, open_model
 from ..models.traversal import all_nodes
-from .stock import REPLACED
-
-REPLACEMENTS = [row for row in ROWS if row.operator and row.operator.op_type in REPLACED]
 
 
 def get_library_path(model: Source | None = None) -> str:
@@ -22,11 +19,13 @@ def get_library_path(model: Source | None = None) -> str:
 
 
 def for_model(model: Model) -> str:
-    """With what the model's own nodes need, and with all that a rewrite may put in."""
+    """With what the model's `onnx_act` nodes need."""
     known = finder.custom_entries(model.proto)
     used = {node.op_type for node in all_nodes(model.proto) if node.domain == DOMAIN}
-    others = [known[op_type].activation for op_type in sorted(used) if op_type in known]
-    return for_entries(entries([*REPLACEMENTS, *others]))
+    needed = [known[op_type] for op_type in sorted(used) if op_type in known]
+    return for_entries(
+        dict.fromkeys(needed or entries(["relu"], ["forward"], ["float32"]))
+    )  # a library cannot be empty
 
 
 def for_entries(chosen: Iterable[Entry]) -> str:

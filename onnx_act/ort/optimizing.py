@@ -4,28 +4,25 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from onnx_act_kernels.errors import InputError
 
-from ..definitions import broadcasting
-from ..models import forms
-from ..models.forms import Nodes
+from ..models import finder, forms
 from ..models.loading import Model, Source, open_model
 from ..models.scope import Scope, is_standard
 from ..models.site import Site
-from . import compatibility, declared_shapes, portability, rewrites, runtime, stock
+from . import choosing, compatibility, declared_shapes, folding, padding, portability, reshaping, rewrites, runtime
 from .decisions import Decision
 
 FORMS = ("standard", "custom")
-FUSED_AFTER = ("Conv", "Gemm", "MatMul", "BatchNormalization", "Add", "Mul", "Sum", "Concat", "MaxPool", "AveragePool")
-CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+FOLDED = "the scales and shifts around it are now in the weights beside it"
+PADDED = "its channels are now a multiple of 4, which convolutions run faster"
 
 
 def optimize(model: Source, form: str = "custom") -> onnx.ModelProto:
     """A faster model with the same inputs, outputs and meaning. The one passed in is not changed.
 
-    The `custom` form loads in stock ONNX Runtime, and is faster still with `get_library_path()` registered.
+    The `custom` form loads in stock ONNX Runtime, and is faster still with `get_library_path(model)` registered.
     The `standard` form holds standard operators only.
     """
     opened = open_model(model)
@@ -42,39 +39,64 @@ def rewrite(model: Model, form: str) -> list[Decision]:
         portability.remove_our_nodes(model)
     loadable = model.copy().proto
     compatibility.inline_functions(model)
-    root, decisions = portability.upgraded_if_needed(Scope.of(model)), []
-    quantized = form == "custom" and root.opset >= forms.GRAPH_OPSET
-    if quantized and any(site.entry.dtype == "int8" and not site.is_custom for site in stock.replaceable_sites(root)):
-        _make_codes_unsigned(root)
-        root = Scope.of(model)
-    found = stock.replaceable_sites(root, quantized)
-    illegal = [site for site in found if site.illegal_broadcast]
-    for site in illegal:
-        if not site.stock_may_broadcast:
-            site.check_broadcasts()
-    for site in found:
-        if illegal:  # ONNX Runtime plans as if that node kept x's shape, so any other graph may fail to run
-            nodes, reason = (
-                None,
-                f"the {illegal[0].illegal_broadcast} of {illegal[0].label!r} enlarges its input, which ONNX forbids",
-            )
-        else:
-            nodes, reason = _decide(site, form)
-        decisions.append(Decision(site.label, site.entry.name, nodes is not None, reason))
-        if nodes:
-            site.replace_with(nodes)
+    decisions = _rewrite_graph(portability.upgraded_if_needed(Scope.of(model)), form)
     if not any(decision.changed for decision in decisions):
         model.proto = loadable
-        return decisions
-    compatibility.require_ir_version(model.proto, forms.FUNCTIONS_IR_VERSION if model.proto.functions else 4)
-    is_stale = declared_shapes.are_stale(root) or declared_shapes.cannot_be_checked(root)
-    root.commit()
-    if is_stale:
-        declared_shapes.isolate(Scope.without_shapes(model))
-    if (refusal := _refusal(model)) and not _refusal(replace(model, proto=loadable)):
+    elif (refusal := _refusal(model)) and not _refusal(replace(model, proto=loadable)):
         model.proto = loadable
         return [decision._replace(changed=False, reason=refusal) for decision in decisions]
     return decisions
+
+
+def _rewrite_graph(root: Scope, form: str) -> list[Decision]:
+    model, sites = root.model, finder.find(root, quantized=False)
+    if reason := _reason_to_leave_all(sites):
+        return [Decision(site.label, site.entry.name, changed=False, reason=reason) for site in sites]
+    is_stale = declared_shapes.are_stale(root) or declared_shapes.cannot_be_checked(root)
+    if reshaping.remove_idle_reshapes(root):
+        root = _committed(root)
+    earlier_changes: dict[str, str] = {}
+    for prepare, reason in ((folding.fold_into_weights, FOLDED), (_pad_channels, PADDED)):
+        if changed := prepare(root, [site for site in finder.find(root, quantized=False) if not site.doubt]):
+            earlier_changes |= {site.label: reason for site in changed}
+            root = _committed(root)
+    quantized = form == "custom" and root.opset >= forms.GRAPH_OPSET
+    if quantized and any(site.entry.dtype == "int8" and not site.is_custom for site in finder.find(root)):
+        _make_codes_unsigned(root)
+        root = _committed(root)
+    decisions = choosing.rewrite_sites(root, finder.find(root, quantized), form)
+    compatibility.require_ir_version(model.proto, forms.FUNCTIONS_IR_VERSION if model.proto.functions else 4)
+    root.commit()
+    if is_stale:
+        declared_shapes.isolate(Scope.without_shapes(model))
+    for at, decision in enumerate(decisions):
+        if not decision.changed and decision.node in earlier_changes:
+            decisions[at] = decision._replace(changed=True, reason=earlier_changes[decision.node])
+    return decisions
+
+
+def _committed(root: Scope) -> Scope:
+    compatibility.require_ir_version(root.model.proto, 4)
+    root.commit()
+    return Scope.of(root.model)
+
+
+def _reason_to_leave_all(sites: list[Site]) -> str | None:
+    """ONNX Runtime plans as if an activation kept x's shape. Where one does not, any other graph may fail to run."""
+    illegal = [site for site in sites if site.illegal_broadcast]
+    for site in illegal:
+        if not site.stock_may_broadcast:
+            site.check_broadcasts()
+    if not illegal:
+        return None
+    return f"the {illegal[0].illegal_broadcast} of {illegal[0].label!r} enlarges its input, which ONNX forbids"
+
+
+def _pad_channels(root: Scope, sites: list[Site]) -> list[Site]:
+    widened = padding.pad_channels(root, [site for site in sites if site.entry.dtype in ("float32", "float16")])
+    for site in widened:
+        site.replace_with(rewrites.anew(site))
+    return widened
 
 
 def _refusal(model: Model) -> str | None:
@@ -105,58 +127,3 @@ def _make_codes_unsigned(root: Scope) -> None:
                     end.input[2] = scope.add_constant(end.input[2], zero.view(np.uint8) ^ np.uint8(128))
                 for reader in readers:
                     reader.input[0] = node.output[0]
-    compatibility.require_ir_version(root.model.proto, 4)
-    root.commit()
-
-
-def _decide(site: Site, form: str) -> tuple[Nodes | None, str]:
-    scope, habits = site.scope, stock.habits(site)
-    if site.is_custom:
-        return None, "already an onnx_act node"
-    if scope.parent and scope.parent.parent:
-        # ONNX Runtime gives a function's values the same names in nested subgraphs, and can then mix them up.
-        if site.entry.quantized:
-            return None, "a function body is not safe in a nested subgraph"
-        form = "standard"
-    if stock.lacks_kernel(site):
-        if form == "standard" or site.doubt:
-            return rewrites.without_our_nodes(site), "now spelled out, as ONNX Runtime lacks this type"
-        return rewrites.portable(site), "now an onnx_act node, as ONNX Runtime lacks this type"
-    if site.doubt:
-        return None, site.doubt
-    if site.entry.quantized:
-        return _quantized(site) if form == "custom" else (None, "already one of ONNX Runtime's quantised operators")
-    fuses = is_standard(scope.producers.get(site.x), *FUSED_AFTER)
-    if simpler := rewrites.as_leaky_relu(site):
-        return rewrites.in_float32(simpler, rewrites.as_standard), "now LeakyRelu, as all its slopes are equal"
-    if habits.always_fused or (habits.fused_after_convolution and fuses):
-        return None, "ONNX Runtime fuses it, or keeps its layout through it"
-    if form == "custom":
-        return rewrites.in_float32(site, rewrites.portable), "now an onnx_act node"
-    if not habits.faster_as_relus:
-        return None, "no exact standard form is faster"
-    if not site.has_finite_operands:
-        return None, "its slope is not a finite constant, so a rewrite would not be exact"
-    if site.nodes[-1].op_type in ("Add", "Sub"):
-        return None, "already two Relus"
-    return rewrites.in_float32(site, rewrites.as_two_relus), "now two Relus"
-
-
-def _quantized(site: Site) -> tuple[Nodes | None, str]:
-    scope, shape = site.scope, site.scope.type(site.x).shape
-    if stock.habits(site).always_fused and site.params["y_zero_point"] == np.iinfo(site.entry.dtype).min:
-        return None, "ONNX Runtime folds it into the quantisation"
-    neighbours = [scope.producers.get(site.x), *scope.consumers[site.y]]
-    neighbours += [scope.producers.get(node.input[0]) for node in neighbours[:1] if node and node.input]
-    neighbours += [later for node in scope.consumers[site.y] for later in scope.consumers[node.output[0]]]
-    if shape is None or len(shape) != 4 or not any(is_standard(node, "Conv", "QLinearConv") for node in neighbours):
-        return rewrites.portable(site), "now one quantised onnx_act node"
-    # ONNX Runtime runs quantised convolutions channels last. These transposes cancel the ones that it adds for that.
-    last, y = replace(site, x=scope.fresh(site.x), operands={}), scope.fresh(site.y)
-    for role, value in site.constants.items():
-        last.operands[role] = value.reshape(broadcasting.aligned_shape(role, value.shape, shape)).transpose(
-            CHANNELS_LAST
-        )
-    nodes = [helper.make_node("Transpose", [site.x], [last.x], perm=CHANNELS_LAST), *rewrites.portable(last, y)]
-    nodes.append(helper.make_node("Transpose", [y], [site.y], perm=CHANNELS_FIRST))
-    return nodes, "now one quantised onnx_act node, channels last"

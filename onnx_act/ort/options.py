@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
@@ -38,28 +38,28 @@ def setting(options: ort.SessionOptions, name: str) -> Any:
 
 @contextmanager
 def borrowed(
-    given: ort.SessionOptions | None, entries: Mapping[str, str] = {}, library: str | None = None, **settings: Any
+    given: ort.SessionOptions | None, entries: Mapping[str, str] = {}, libraries: Sequence[str] = (), **settings: Any
 ) -> Iterator[ort.SessionOptions]:
-    """The options with these entries and settings, which are put back afterwards. A library stays registered."""
+    """The options with these entries and settings, which are put back afterwards. Libraries stay registered."""
     if given is None:
         options = ort.SessionOptions()
-        _apply(options, entries, settings, library)
+        _apply(options, entries, settings, libraries)
         yield options
         return
     with _borrowing:
         own_entries = {key: entry(given, key) for key in entries}
         own_settings = {name: getattr(given, name) for name in settings}
         try:
-            _apply(given, entries, settings, library)
+            _apply(given, entries, settings, libraries)
             yield given
         finally:
-            _apply(given, own_entries, own_settings, library=None)
+            _apply(given, own_entries, own_settings, libraries=())
 
 
 def _apply(
-    options: ort.SessionOptions, entries: Mapping[str, str], settings: Mapping[str, Any], library: str | None
+    options: ort.SessionOptions, entries: Mapping[str, str], settings: Mapping[str, Any], libraries: Sequence[str]
 ) -> None:
-    if library:
+    for library in libraries:
         options.register_custom_ops_library(library)
     for key, value in entries.items():
         if value != _read(options, key):  # an entry cannot be removed, but an empty one counts as unset
@@ -76,11 +76,11 @@ def _read(options: ort.SessionOptions, key: str) -> str:
 
 
 def as_written(
-    given: ort.SessionOptions | None, entries: Mapping[str, str] = {}, library: str | None = None, **settings: Any
+    given: ort.SessionOptions | None, entries: Mapping[str, str] = {}, libraries: Sequence[str] = (), **settings: Any
 ) -> AbstractContextManager[ort.SessionOptions]:
     """Borrowed so as to run a graph without optimising it, or saving it over the caller's optimised model."""
     level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return borrowed(given, entries, library, graph_optimization_level=level, optimized_model_filepath="", **settings)
+    return borrowed(given, entries, libraries, graph_optimization_level=level, optimized_model_filepath="", **settings)
 
 
 def overridden_initializers(given: ort.SessionOptions, proto: onnx.ModelProto) -> frozenset[str]:

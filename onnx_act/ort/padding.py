@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..models import spellings
 from ..models.scope import Node, Scope, attributes, is_standard
 from ..models.site import Site
 
@@ -59,23 +60,28 @@ def _follow(scope: Scope, first: Node, channels: int, by_input: dict[str, Site])
         if all(is_standard(node, "Conv") and _group(node) == 1 and name not in node.input[1:] for node in readers):
             chain.ends = readers
             return chain
-        if len(readers) != 1 or readers[0].input[0] != name or len(readers[0].output) != 1:
-            break
-        node = readers[0]
-        per_channel = site and site.has_only_constant_operands and are_per_channel(site.constants.values(), channels)
-        depthwise = (
-            is_standard(node, "Conv")
-            and _group(node) == channels
-            and (scope.type(node.input[1]).shape or [0])[0] == channels
-        )
-        if site and per_channel and len(site.nodes) == 1:
+        if site and _follows_channels(site, readers, channels):
             chain.sites.append(site)
-        elif depthwise or is_standard(node, "BatchNormalization", "MaxPool", "AveragePool", "Relu"):
-            chain.nodes.append(node)
+            name = site.y
+        elif len(readers) == 1 and readers[0].input[0] == name and _keeps_channels(scope, readers[0], channels):
+            chain.nodes.append(readers[0])
+            name = readers[0].output[0]
         else:
             break
-        name = node.output[0]
     return None
+
+
+def _follows_channels(site: Site, readers: list[Node], channels: int) -> bool:
+    is_only_reader = all(any(reader is node for node in site.nodes) for reader in readers)
+    can_be_written = site.is_custom or spellings.can_write(site.entry.activation, site.scope.opset)
+    are_constants_fit = site.has_only_constant_operands and are_per_channel(site.constants.values(), channels)
+    return is_only_reader and can_be_written and are_constants_fit
+
+
+def _keeps_channels(scope: Scope, node: Node, channels: int) -> bool:
+    if is_standard(node, "Conv"):
+        return _group(node) == channels and (scope.type(node.input[1]).shape or [0])[0] == channels
+    return is_standard(node, "BatchNormalization", "MaxPool", "AveragePool", "Relu") and len(node.output) == 1
 
 
 def _widen(scope: Scope, chain: _Chain, channels: int) -> bool:
@@ -88,7 +94,7 @@ def _widen(scope: Scope, chain: _Chain, channels: int) -> bool:
         value for value in mixing if value is not None and value.shape[1:2] == (channels,) and np.isfinite(value).all()
     ]
     # Weights behind a DequantizeLinear must stay there, or the convolution is no longer a quantised one.
-    stored = all(node.input[1] in scope.initializers for node in (chain.nodes[0], *chain.ends))
+    stored = all(scope.is_stored(node.input[1]) for node in (chain.nodes[0], *chain.ends))
     if len(values) < len(own) or len(weights) < len(mixing) or not stored:
         return False
     added = -channels % MULTIPLE
@@ -106,6 +112,6 @@ def _widen(scope: Scope, chain: _Chain, channels: int) -> bool:
                 attribute.i += added
     for site in chain.sites:
         site.operands = {role: value.reshape(-1, 1, 1)[twins] for role, value in site.constants.items()}
-    for node in (*chain.nodes, *(site.nodes[0] for site in chain.sites)):
+    for node in (*chain.nodes, *(node for site in chain.sites for node in site.nodes)):
         scope.forget_shape(node.output[0])
     return True

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper
 
-from ..definitions.activation import DOMAIN, DOMAIN_VERSION, Entry
-from ..models import forms
-from ..models.exporting import has_own_operator
+from ..definitions.activation import DOMAIN, DOMAIN_VERSION
+from ..definitions.catalogue import ACTIVATIONS
+from ..models import forms, spellings
 from ..models.finder import LEAKY_RELU, PRELU, is_plain_quantization
 from ..models.forms import Nodes
 from ..models.scope import import_domain, is_standard
-from ..models.site import Site
+from ..models.site import Site, main_node
 
 
 def as_leaky_relu(site: Site) -> Site | None:
@@ -30,10 +30,24 @@ def as_leaky_relu(site: Site) -> Site | None:
 
 
 def as_standard(site: Site, y: str | None = None) -> Nodes:
+    """ONNX's own operator, or the spelling that runtimes know, for a float32 site that `spellings.can_write`."""
     entry = site.entry
-    nodes = forms.standard_nodes(entry.activation, site.inputs(entry.dtype), y or site.y, site.params, entry.dtype)
-    nodes[-1].name = site.name
-    return forms.renamed(nodes, {node.output[0]: site.scope.fresh(node.output[0]) for node in nodes[:-1]})
+    formula = spellings.in_operators(entry.activation, site.scope.opset)
+    nodes = forms.formula_nodes(entry, formula, site.params)
+    main_node(nodes).name = site.name
+    return _in_graph(site, nodes, site.inputs(entry.dtype), [y or site.y])
+
+
+def anew(site: Site) -> Nodes:
+    """For a site whose constants have changed: our node if it was one, and otherwise standard operators."""
+    return as_custom(site) if site.is_custom else in_float32(site, as_standard)
+
+
+def _in_graph(site: Site, nodes: Nodes, inputs: list[str], outputs: list[str]) -> Nodes:
+    """Nodes between the entry's own names, renamed for the site's graph."""
+    names = dict(zip((*site.entry.inputs, *site.entry.outputs), (*inputs, *outputs), strict=True))
+    inner = [name for node in nodes for name in node.output if name not in names]
+    return forms.renamed(nodes, names | {name: site.scope.fresh(f"{site.y}_{name}") for name in inner})
 
 
 def as_custom(site: Site, y: str | None = None) -> Nodes:
@@ -56,17 +70,21 @@ def _inputs_of_kernel(site: Site) -> tuple[Nodes, list[str]]:
 
 
 def without_our_nodes(site: Site) -> Nodes:
-    """ONNX's own operator where runtimes have it for the type, and otherwise the definition in primitives."""
+    """As runtimes know the activation, if they do for the type, and otherwise as its definition in primitives."""
     entry = site.entry
     if entry.quantized:
         return _between_quantizers(site)
-    if entry.dtype in ("float32", "float16") and has_own_operator(entry, site.scope.opset):
+    if entry.dtype in ("float32", "float16") and not entry.backward and _has_standard_form(site):
         return in_float32(site, as_standard)
     casts, inputs = _inputs_of_kernel(site)
     nodes = forms.graph_nodes(entry, site.params, operators_of=site.scope.opset)
-    names = dict(zip((*entry.inputs, *entry.outputs), (*inputs, *site.outputs), strict=True))
-    inner = [name for node in nodes for name in node.output if name not in names]
-    return [*casts, *forms.renamed(nodes, names | {name: site.scope.fresh(f"{site.y}_{name}") for name in inner})]
+    return [*casts, *_in_graph(site, nodes, inputs, site.outputs)]
+
+
+def _has_standard_form(site: Site) -> bool:
+    if site.entry.activation is ACTIVATIONS["snake"]:  # its spelling divides by alpha
+        return "alpha" in site.constants and bool(site.constants["alpha"].all())
+    return spellings.can_write(site.entry.activation, site.scope.opset)
 
 
 def _between_quantizers(site: Site) -> Nodes:
@@ -136,25 +154,26 @@ def portable(site: Site, y: str | None = None) -> Nodes:
     if finite:
         node.op_type = entry.finite_op_type
     if all((function.domain, function.name) != (DOMAIN, node.op_type) for function in proto.functions):
-        proto.functions.append(forms.function(entry, node.op_type, _fastest_body(entry, finite), site.scope.opset))
+        proto.functions.append(forms.function(entry, node.op_type, _fastest_body(site, finite), site.scope.opset))
     return [*nodes, node]
 
 
-def _fastest_body(entry: Entry, finite: bool) -> Nodes:
-    def activation(x: str, y: str) -> Nodes:
-        if finite:
-            return two_relus(x, entry.inputs[1], y, fresh=str)
-        return forms.standard_nodes(entry.activation, [x, *entry.inputs[1:]], y, params=None, dtype="float32")
-
-    if entry.dtype == "float32":
-        return activation("x", "y")
+def _fastest_body(site: Site, finite: bool) -> Nodes:
+    entry, attributes = site.entry, forms.from_attributes(site.entry)
+    if entry.dtype != "float32" and not entry.quantized:
+        return forms.graph_nodes(entry, attributes)
+    if finite:
+        real = two_relus("x", entry.inputs[1], "y", fresh=str)
+    else:
+        formula = spellings.in_operators(entry.activation, site.scope.opset)
+        real = forms.formula_nodes(entry._replace(dtype="float32"), formula, attributes)
     if not entry.quantized:
-        return forms.graph_nodes(entry, None)
+        return real
     nodes = [forms.attribute_value(f"{name}.value", name) for name in entry.signature.quantization()]
     nodes += [forms.cast(f"{side}_zero_point.value", f"{side}_zero_point.code", entry.dtype) for side in "xy"]
     return [
         *nodes,
         helper.make_node("DequantizeLinear", ["x", "x_scale.value", "x_zero_point.code"], ["x.real"]),
-        *activation("x.real", "y.real"),
+        *forms.renamed(real, {"x": "x.real", "y": "y.real"}),
         helper.make_node("QuantizeLinear", ["y.real", "y_scale.value", "y_zero_point.code"], ["y"]),
     ]

@@ -1,51 +1,68 @@
 """The session's two passes over a model: one before ONNX Runtime optimises it, and one after."""
 
-from dataclasses import replace
-
 import onnx
 
+from ..build import session_library
 from ..definitions import operators
 from ..models import finder, names
+from ..models.forms import Nodes
 from ..models.loading import Model, sort_nodes
-from ..models.scope import Node, Scope, attributes, is_standard
+from ..models.scope import Node, Scope, Type, is_standard
 from ..models.site import Site
-from . import blocked, compatibility, declared_shapes, padding, rewrites, stock
+from . import compatibility, declared_shapes, fusing, padding, reshaping, rewrites, saved_types, savings, stock
 from .decisions import Decision
 
+ON_OUR_KERNEL = "runs on our kernel"
 FUSED = "ONNX Runtime fused it into a neighbour, or removed it"
+PAST_LIMIT = f"the model is past the limit of {savings.MOST_KERNELS} kernels"
+NONLINEAR = ("Erf", "Exp", "Log", "Sin", "Cos")
+"""A model with one of these may have an activation that the catalogue lacks."""
 
 
 class Swap:
     """Finds a model's activations. `prepare` is the first pass, and `finish` the second."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self._root = model, Scope.of(model)
-        self._sites = stock.replaceable_sites(self._root, quantized=False)
+    def __init__(self, model: Model, lifting_threads: int | None = None) -> None:
+        """`lifting_threads` are the session's threads, if it will use the blocked layout."""
+        self.model, self.lifting_threads = model, lifting_threads
         self._custom_entries = finder.custom_entries(model.proto)
+        self._survey()
+        self._unswapped = [*map(_unswapped, self._sites), *map(_unrecognised, self._unrecognised)]
+        self._decisions: dict[str, Decision] = {}
+        """By the name of an activation's main node, what is said of it unless the second pass swaps it."""
+        self._owners: dict[str, str] = {}
+        """That name, by the names of all of its nodes."""
+        self._proven: set[str] = set()
+        self._types: dict[str, Type] = {}
+        self.may_change_shapes = False
+        """Whether ONNX Runtime may infer other shapes from the prepared model than from the caller's."""
+        self.has_doubtful_broadcast = any(site.broadcast_shapes and site.doubt for site in self._sites)
+
+    def _survey(self) -> None:
+        self._root = Scope.of(self.model)
+        self._sites = finder.find(self._root, quantized=False)
         self._candidates = [site for site in self._sites if not _reason_to_leave(site)]
         recognised = {id(node) for site in self._sites for node in site.nodes}
         self._unrecognised = [
             node
             for scope in self._root.walk()
             for node in scope.nodes
-            if is_standard(node, *stock.REPLACED) and id(node) not in recognised
+            if is_standard(node, *operators.OP_TYPES) and id(node) not in recognised
         ]
-        self._unswapped = [*map(_unswapped, self._sites), *map(_unrecognised, self._unrecognised)]
-        self._tracked: dict[str, Decision] = {}
-        """By the name of the node that ONNX Runtime is given, what is said of it unless the second pass swaps it."""
-        self._proven: set[str] = set()
-        self.may_change_shapes = False
-        """Whether ONNX Runtime may infer other shapes from the prepared model than from the caller's."""
-        self.has_doubtful_broadcast = any(site.broadcast_shapes and site.doubt for site in self._sites)
 
     @property
     def may_gain(self) -> bool:
-        if self._candidates:
+        root = self._root
+        if self._candidates or not root.operators_in_model.isdisjoint(NONLINEAR):
             return True
-        # A Relu between quantisers, and ONNX Runtime's own quantised LeakyRelu, become sites only in the second pass.
-        if self._root.operators_in_model.isdisjoint(("QuantizeLinear", "QLinearLeakyRelu")):
+        if self.lifting_threads and reshaping.can_lift(root, self.lifting_threads):
+            return True
+        # A Relu between quantisers, and ONNX Runtime's own quantised operators, count only in the second pass.
+        if not root.operators_in_model.isdisjoint(("QLinearLeakyRelu", "QLinearSigmoid")):
+            return True
+        if "QuantizeLinear" not in root.operators_in_model:
             return False
-        return any(site.entry.quantized and not site.doubt for site in stock.replaceable_sites(self._root))
+        return any(site.entry.quantized and not site.doubt for site in finder.find(root))
 
     @property
     def adds_casts_to_broadcasts(self) -> bool:
@@ -56,63 +73,85 @@ class Swap:
         return [each._replace(reason=reason or each.reason) for each in self._unswapped]
 
     def prepare(self) -> None:
-        """Leave each activation as one node with a name of its own: a standard float32 operator if it can be."""
+        """Leave each activation in nodes that ONNX Runtime will keep, and by whose names it can be known again."""
         root = self._root
         is_restructured = self.model.edited  # its functions are expanded, or its opset has changed
         self._name_activations()
-        if self.model.overridden:
-            # ONNX Runtime folds the file's values, and not the options'. So it must fold just what it would without us.
-            edits = [(site, rewrites.as_custom(site)) for site in self._candidates if stock.lacks_kernel(site)]
-        else:
-            padded = padding.pad_channels(root, self._candidates) if blocked.block_size() > 1 else []
-            widened = {id(site) for site in padded}
-            edits = [(site, nodes) for site in self._candidates if (nodes := _single_node(site, id(site) in widened))]
+        self._types = saved_types.proven_before(root) | _assumed_types(self._sites)
+        is_edited = self._rewrite_sites()
+        # ONNX Runtime folds the file's values, and not the options'. So it must fold just what it would without us.
+        may_reshape = not self.model.overridden and not self.has_doubtful_broadcast
+        if may_reshape and not is_edited:
+            is_edited = self._reshape(root)
+            may_reshape = False
         # A graph that only has new node names is optimised as stock would, so stale shapes do it no more harm.
-        is_stale = bool(edits or is_restructured) and declared_shapes.are_stale(root)
-        for site, nodes in edits:
-            site.replace_with(nodes)
-        if edits:
-            compatibility.require_ir_version(self.model.proto, 4)
-            root.commit()
-            self.model.edited = True
+        is_stale = (is_edited or is_restructured) and declared_shapes.are_stale(root)
+        if is_edited:
+            self._commit(root)
+        if may_reshape and self._reshape(root := Scope.of(self.model)):
+            self._commit(root)
         self.may_change_shapes = is_stale or is_restructured
         if is_stale:
             declared_shapes.forget_all(self.model.proto.graph)
+
+    def _rewrite_sites(self) -> bool:
+        if self.model.overridden:
+            edits = [(site, rewrites.as_custom(site)) for site in self._candidates if stock.lacks_kernel(site)]
+        else:
+            padded = padding.pad_channels(self._root, self._candidates) if self.lifting_threads else []
+            widened = {id(site) for site in padded}
+            edits = [(site, nodes) for site in self._candidates if (nodes := _single_node(site, id(site) in widened))]
+        for site, nodes in edits:
+            site.replace_with(nodes)
+        return bool(edits)
+
+    def _reshape(self, root: Scope) -> bool:
+        is_edited = reshaping.remove_idle_reshapes(root)
+        if self.lifting_threads and reshaping.lift_convolutions(root, self.lifting_threads):
+            is_edited = True
+        return is_edited
+
+    def _commit(self, root: Scope) -> None:
+        self._types |= root.edited_types()
+        compatibility.require_ir_version(self.model.proto, 4)
+        root.commit()
+        self.model.edited = True
 
     def _name_activations(self) -> None:
         """ONNX Runtime keeps a node's name, which is how the second pass knows it again."""
         nodes = [*(site.named_node for site in self._sites), *self._unrecognised]
         for node, decision in zip(nodes, self._unswapped, strict=True):
-            if not node.name or node.name in self._tracked:
+            if not node.name or node.name in self._decisions:
                 node.name = self._root.fresh(f"{node.op_type}_{node.output[0]}")
                 self.model.edited = True
-            self._tracked[node.name] = decision
+            self._decisions[node.name] = decision
+        self._owners = {node.name: site.name for site in self._sites for node in site.nodes if node.name}
+        self._owners |= {name: name for name in self._decisions}
+        self._owners |= {f"output {site.y}": site.name for site in self._sites}
         self._proven = {site.name for site in self._sites if not site.doubt}
 
     def finish(self, optimized: Model) -> list[Decision]:
-        """Swap our operators in for the activations that ONNX Runtime has left."""
+        """Put our kernels in the place of the element-wise nodes that ONNX Runtime has left."""
         if self._root.children:  # ONNX Runtime saves subgraphs in ways that it will not load
             names.remove_shadowing(optimized.proto.graph)
             sort_nodes(optimized)
-        root = Scope.without_shapes(optimized)
-        # ONNX cannot infer past ONNX Runtime's operators. But a value that kept its name kept its type and shape.
-        root.values |= {name: value for name, value in self._root.values.items() if value.type.tensor_type.elem_type}
-        root.only_float_type = self._type_of_standard_activations()
-        sites = stock.replaceable_sites(root, custom=self._custom_entries)
-        found = [_absorb_casts(site) for site in sites if self._is_safe(site) and _may_gain(site)]
-        decisions = dict(self._tracked)
-        for site in found:
-            known = next((node.name for node in site.nodes if node.name in decisions), None)
-            label = decisions[known].node if known else site.label
-            decisions[known or site.y] = Decision(label, site.entry.name, changed=True, reason="runs on our kernel")
-        forward_sites = [site for site in found if not site.entry.backward]  # gradients are our nodes already
-        for scope in root.walk():
-            blocked.swap_in(scope, forward_sites)
-        compatibility.require_ir_version(optimized.proto, 4)
-        root.commit()
-        declared_shapes.forget_all(optimized.proto.graph)
-        declared_shapes.separate_input_dimensions(optimized.proto.graph)
+        result = fusing.fuse(optimized, self._types, self._custom_entries, self._is_safe)
+        session_library.provide(result.entries)
+        decisions = dict(self._decisions)
+        for nodes in result.past_limit:
+            decisions |= {name: decisions[name]._replace(reason=PAST_LIMIT) for name in self._owners_of(nodes)}
+        for nodes in result.replaced:
+            for name in self._owners_of(nodes):
+                decisions[name] = decisions[name]._replace(changed=True, reason=ON_OUR_KERNEL)
+        for site in result.sites:
+            owners = self._owners_of(site.nodes)
+            label = decisions[owners[0]].node if owners else site.label
+            decisions[owners[0] if owners else site.y] = Decision(label, site.entry.name, True, ON_OUR_KERNEL)
         return list(decisions.values())
+
+    def _owners_of(self, nodes: Nodes) -> list[str]:
+        keys = [key for node in nodes for key in (node.name, f"output {node.output[0]}")]
+        return [self._owners[key] for key in keys if key in self._owners]
 
     def _is_safe(self, site: Site) -> bool:
         """What the first pass proved of a node still holds, though its shapes may be unknown by now."""
@@ -120,13 +159,11 @@ class Swap:
             return True
         return not site.doubt
 
-    def _type_of_standard_activations(self) -> str | None:
-        """For those in the optimised graph whose type is not saved."""
-        if self._unrecognised:
-            return None
-        if self.model.overridden and any(site.entry.dtype == "float16" for site in self._sites):
-            return None
-        return "float32"
+
+def _assumed_types(sites: list[Site]) -> dict[str, Type]:
+    """After an operator that ONNX cannot infer, an activation has the model's only float type."""
+    untyped = [site for site in sites if not site.scope.type(site.x).dtype and not stock.habits(site).always_fused]
+    return {name: Type(site.entry.dtype) for site in untyped for name in (site.x, site.y)}
 
 
 def _unswapped(site: Site) -> Decision:
@@ -143,12 +180,7 @@ def _unrecognised(node: Node) -> Decision:
 def _reason_to_leave(site: Site) -> str | None:
     if site.doubt:
         return site.doubt
-    return None if _may_gain(site) else "ONNX Runtime fuses a Relu, or keeps its layout through it"
-
-
-def _may_gain(site: Site) -> bool:
-    is_fused = stock.habits(site).always_fused and not site.entry.quantized and not site.is_custom
-    return not is_fused or stock.lacks_kernel(site)
+    return None if stock.slowness(site) else "ONNX Runtime fuses a Relu or a Clip, or runs it as fast as we do"
 
 
 def _single_node(site: Site, widened: bool) -> list[onnx.NodeProto] | None:
@@ -159,22 +191,7 @@ def _single_node(site: Site, widened: bool) -> list[onnx.NodeProto] | None:
     if stock.habits(site).slow_when_fused_with_gemm and len(site.scope.type(site.x).shape or ()) == 2:
         return rewrites.in_float32(site, rewrites.as_custom)
     simpler = rewrites.as_leaky_relu(site)
-    if simpler or widened or site.is_spelled_out or site.entry.dtype == "float16":
+    is_rectifier = site.entry.activation.name in ("leaky_relu", "prelu", "elu", "selu")
+    if simpler or widened or (is_rectifier and (site.is_spelled_out or site.entry.dtype == "float16")):
         return rewrites.in_float32(simpler or site, rewrites.as_standard)
     return None
-
-
-def _absorb_casts(site: Site) -> Site:
-    """Where ONNX Runtime has left both casts around a float16 activation, our float16 kernel does all three."""
-    scope = site.scope
-    before, after = scope.producers.get(site.x), scope.sole_consumer(site.y)
-    if not (before and after and is_standard(before, "Cast") and is_standard(after, "Cast")):
-        return site
-    if not site.has_only_constant_operands:
-        return site
-    types = site.entry.dtype, scope.type(before.input[0]).dtype, attributes(after)["to"]
-    if types != ("float32", "float16", onnx.TensorProto.FLOAT16):
-        return site
-    return replace(
-        site, entry=site.entry._replace(dtype="float16"), nodes=[before, *site.nodes, after], x=before.input[0]
-    )

@@ -9,7 +9,7 @@ from .. import storage
 from ..dtypes import DTYPES
 from ..kernel import Kernel
 from ..lowering import Known, Lowering, sign_test
-from ..tir import Expr, cast, fenced, lane_count, like, local, opaque, ramp, splat
+from ..tir import Expr, buffer_at, cast, fenced, lane_count, like, local, opaque, ramp, splat
 from .machine import Machine
 
 Loaded = list[Expr]
@@ -23,7 +23,11 @@ class Elements:
         self.element_count = len(kernel.signature.elements)
         self.lowering = Lowering(kernel, self.target.has_fma, self.target.has_avx512, self.target.has_rounding)
         self.scalars = {name: T.Bind(cast(self.dtype.computing, scalars[at])) for at, name in enumerate(kernel.scalars)}
-        self.table = self._tabulate() if kernel.is_tabulated else None
+        self.table = None
+        if kernel.takes_table:
+            self.table = buffer_at(tirx.address_of(scalars[0]), "uint8")
+        elif kernel.is_tabulated:
+            self.table = self._tabulate()
 
         # Choosing between 16-bit elements as they are stored takes half the instructions. Where arithmetic flushes
         # subnormals, bits keep a ReLU exact; but beside a product, the test must flush as the product does.

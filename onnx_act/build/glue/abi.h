@@ -21,6 +21,7 @@ enum { OA_API_OLDEST = 17, OA_API_IN_PLACE = 18, OA_FAIL = 1, OA_INVALID_ARGUMEN
     DO(65, GetTensorTypeAndShape, (const void *value, void **info))                                  \
     DO(85, KernelInfoGetAttribute_float, (const void *info, const char *name, float *value))         \
     DO(86, KernelInfoGetAttribute_int64, (const void *info, const char *name, int64_t *value))       \
+    DO(87, KernelInfoGetAttribute_string, (const void *info, const char *name, char *, size_t *))    \
     DO(88, KernelContext_GetInputCount, (const void *context, size_t *count))                        \
     DO(90, KernelContext_GetInput, (const void *context, size_t index, const void **value))          \
     DO(91, KernelContext_GetOutput, (void *context, size_t index, const int64_t *, size_t, void **)) \

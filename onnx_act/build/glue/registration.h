@@ -8,12 +8,13 @@
 static struct { OA_EACH_FUNCTION(DECLARE) } ort;
 #define TRY(call) do { void *status_ = (call); if (status_) return status_; } while (0)
 
-enum { MAX_RANK = 32 };
+enum { MAX_RANK = 32, VARIADIC = 2 };
 typedef struct { void *data; size_t rank, size; int64_t dims[MAX_RANK]; int type; } tensor;
 
 static const char *on_cpu(const void *op) { return NULL; }
 static size_t zero(const void *op) { return 0; } /* also: required, and in default memory */
 static size_t one(const void *op) { return 1; }
+static inline int variadic(const void *op) { return VARIADIC; }
 static int every_version(const void *op) { return INT32_MAX; }
 #define USUAL_FIELDS(api)                                                                                           \
     .version = api, .GetExecutionProviderType = on_cpu, .GetOutputCharacteristic = zero, .GetInputMemoryType = zero, \

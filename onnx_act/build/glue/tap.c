@@ -3,12 +3,11 @@
 #include "registration.h"
 
 static void (*listener)(int64_t tap, size_t count, const tensor *inputs);
-enum { MAX_INPUTS = 2 * OA_MAX_TENSORS, VARIADIC = 2 };
+enum { MAX_INPUTS = 2 * OA_MAX_TENSORS };
 
 OA_PUBLIC void onnx_act_listen(void *function) { listener = function; }
 
 static const char *get_name(const void *op) { return "Tap"; }
-static int variadic(const void *op) { return VARIADIC; }
 
 static void *create(const void *op, const void *api, const void *info, int64_t **tap) {
     if (!(*tap = malloc(sizeof **tap))) return ort.CreateStatus(OA_FAIL, "out of memory");
