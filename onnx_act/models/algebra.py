@@ -170,6 +170,7 @@ RULES: dict[str, Callable[..., Sum]] = {
     "Neg": lambda u: u.times(-1.0),
     "Mul": _multiply,
     "Div": _divide,
+    "Reciprocal": lambda u: _divide(constant(1.0), u),
     "Pow": _power,
     "Max": _maximum,
     "Min": _minimum,

@@ -10,7 +10,8 @@ from onnx_act_kernels.errors import InputError
 
 from .traversal import byte_count, other_tensors, weights
 
-CHUNK_BYTES = 1 << 24
+CHUNK_BYTES = 1 << 20
+ALIGNMENT = 64
 
 
 def external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
@@ -72,6 +73,16 @@ def chunks(tensor: onnx.TensorProto, folder: Path) -> Iterator[bytes]:
                 yield chunk
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+
+
+def copy_to_file(tensors: list[onnx.TensorProto], folder: Path, path: Path) -> None:
+    """The tensors then point at their aligned copies there."""
+    with path.open("wb") as data:
+        for tensor in tensors:
+            data.write(bytes(-data.tell() % ALIGNMENT))
+            offset = data.tell()
+            data.writelines(chunks(tensor, folder))
+            point_at(tensor, path.name, offset, data.tell() - offset)
 
 
 def embed(tensor: onnx.TensorProto, folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Opens models, and refuses broken ones with their cause. External weights stay on disk."""
 
 import graphlib
+import mmap
 import os
 import tempfile
 from dataclasses import dataclass, field, replace
@@ -12,13 +13,14 @@ from google.protobuf.message import DecodeError
 
 from onnx_act_kernels.errors import InputError, InputTypeError
 
-from . import external_data, names
+from . import external_data, names, skimming
 from .traversal import bodies, other_tensors, reads, subgraphs, weight_bytes
 
 Source = str | os.PathLike | bytes | onnx.ModelProto
 MAX_NESTING = 24
 MAX_NODES = 1_000_000
 """After local functions are expanded."""
+SKIMMED_FROM_BYTES = 1 << 21
 INLINE_BYTES = 1 << 30
 """Weights beyond this go to a side file, well before a protobuf's 2 GB."""
 
@@ -35,6 +37,8 @@ class Model:
     """Whether ONNX Runtime must be given this proto, and not the source that it was read from."""
     overridden: frozenset[str] = frozenset()
     """Initializers that are not constant, because session options supply their values."""
+    is_skimmed: bool = False
+    """Whether its external data is only the weights that were left in its own file."""
     scratch: Any = field(default=None, repr=False)
 
     def copy(self) -> "Model":
@@ -63,6 +67,47 @@ def open_model(source: Source, folder: str | os.PathLike | None = None) -> Model
         model, folders = Model(_read(source), str(source)), _data_folders(source)
     else:
         raise InputTypeError(f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}")
+    _check(model, folders)
+    if isinstance(source, onnx.ModelProto) and is_too_large_for_bytes(source):
+        model.scratch = tempfile.TemporaryDirectory()
+        model.folder = Path(model.scratch.name)
+        onnx.external_data_helper.convert_model_to_external_data(
+            model.proto, location="weights", convert_attribute=True
+        )
+        onnx.external_data_helper.write_external_data_tensors(model.proto, model.scratch.name)
+    return model
+
+
+def open_without_weights(source: str | bytes, folder: str | None = None) -> Model:
+    """As `open_model`, but the weights of a large model stay in its file, as if they were external data."""
+    if not _is_worth_skimming(source):
+        return open_model(source, folder)
+    if isinstance(source, bytes):
+        model = Model(onnx.ModelProto(), scratch=tempfile.TemporaryDirectory(), is_skimmed=True)
+        (path := Path(model.scratch.name, "model.onnx")).write_bytes(source)
+    else:
+        model, path = Model(onnx.ModelProto(), source, is_skimmed=True), Path(os.path.realpath(source))
+    model.proto = read_without_weights(path, model.label)
+    if any(external_data.location(tensor) != path.name for tensor in model.external_tensors()):
+        return open_model(source, folder)  # it has external data of its own
+    _check(model, [path.parent])
+    return model
+
+
+def _is_worth_skimming(source: str | bytes) -> bool:
+    if isinstance(source, bytes):
+        return len(source) >= SKIMMED_FROM_BYTES
+    is_text = os.path.realpath(source).isprintable()  # the file's name goes into the model
+    return is_text and os.path.isfile(source) and SKIMMED_FROM_BYTES <= os.path.getsize(source) < 1 << 31
+
+
+def read_without_weights(path: Path, label: str) -> onnx.ModelProto:
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as mapped:
+        with memoryview(mapped) as content:
+            return _parse(skimming.without_weights(content, path.name), label)
+
+
+def _check(model: Model, folders: list[Path]) -> None:
     names.decode(model.proto)
     _check_structure(model)
     if stored := model.external_tensors():
@@ -71,14 +116,6 @@ def open_model(source: Source, folder: str | os.PathLike | None = None) -> Model
         for tensor in filter(external_data.is_external, other_tensors(model.proto)):
             external_data.embed(tensor, model.folder)
             model.edited = True
-    elif isinstance(source, onnx.ModelProto) and is_too_large_for_bytes(source):
-        model.scratch = tempfile.TemporaryDirectory()
-        model.folder = Path(model.scratch.name)
-        onnx.external_data_helper.convert_model_to_external_data(
-            model.proto, location="weights", convert_attribute=True
-        )
-        onnx.external_data_helper.write_external_data_tensors(model.proto, model.scratch.name)
-    return model
 
 
 def is_too_large_for_bytes(proto: onnx.ModelProto) -> bool:

@@ -10,8 +10,6 @@ from onnx_act_kernels import files
 from . import external_data
 from .loading import Model, named_data_files
 
-ALIGNMENT = 64
-
 
 def save(model: Model, path: str | os.PathLike) -> None:
     """The data gets a name that is free, so an earlier model there stays whole until the new one has replaced it."""
@@ -23,12 +21,7 @@ def save(model: Model, path: str | os.PathLike) -> None:
             name = f"{destination.name}.data"
             if os.path.lexists(destination.with_name(name)):
                 name = f"{destination.name}.{secrets.token_hex(4)}.data"
-            with scratch.with_name(name).open("wb") as data:
-                for tensor in stored:
-                    data.write(bytes(-data.tell() % ALIGNMENT))
-                    offset = data.tell()
-                    data.writelines(external_data.chunks(tensor, model.folder))
-                    external_data.point_at(tensor, name, offset, data.tell() - offset)
+            external_data.copy_to_file(stored, model.folder, scratch.with_name(name))
         scratch.write_bytes(model.proto.SerializeToString())
     for file in superseded:
         file.unlink(missing_ok=True)

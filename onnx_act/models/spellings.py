@@ -65,7 +65,7 @@ SPELLINGS: list[tuple[str, Callable[..., Expression]]] = [
     ("mish", lambda x: x * x.apply("softplus").apply("tanh")),
     ("gelu", lambda x: (x * ((x / math.sqrt(2)).apply("Erf") + 1)) * 0.5),
     ("gelu_tanh", _gelu_tanh),
-    ("snake", lambda x, alpha: x + (x.like(1) / alpha) * (alpha * x).apply("Sin").apply("Pow", 2)),
+    ("snake", lambda x, alpha: x + alpha.apply("Reciprocal") * (alpha * x).apply("Sin").apply("Pow", 2)),
 ]
 """Each stands for all that have its normal form. An activation's first is the one that we write."""
 SPELLED_IN_EVERY_OPSET = ("mish",)

@@ -21,7 +21,7 @@ def bodies(root: Any) -> Iterator[Any]:
     top: list[Any] = [root.graph, *root.functions] if isinstance(root, onnx.ModelProto) else [root]
     for body in top:
         yield body
-        for node in body.node:
+        for node in [node for node in body.node if node.domain or node.op_type in CONTROL_FLOW]:
             for graph in subgraphs(node):
                 yield from bodies(graph)
 

@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import onnx
 import onnxruntime as ort
 
 from onnx_act_kernels import processors
@@ -19,8 +18,9 @@ from onnx_act_kernels.errors import InputError
 
 from ..build import session_library
 from ..definitions.activation import DOMAIN
-from ..models import names
-from ..models.loading import Model, open_model
+from ..models import external_data, names
+from ..models.loading import Model, open_without_weights, read_without_weights
+from ..models.saving import save
 from ..models.scope import Scope
 from ..models.traversal import weight_bytes
 from . import compatibility, metadata, options, portability, runtime
@@ -32,11 +32,9 @@ from .unblocking import block_size
 SIDE_FILE = "session.optimized_model_external_initializers_file_name"
 MEMORY_STATISTICS = "session.collect_node_memory_stats_to_file"
 HAS_LIBRARY = f"{DOMAIN}.registered"
-SIDE_FILE_FROM_BYTES = 1 << 23
-SIDE_FILE_FROM_BYTES_WITH_OPTIONS = 1 << 30
-"""With a side file the weights never pass through Python, but putting the caller's options back logs a warning."""
-ACTIVATION_FUSIONS = ("GeluFusionL1", "GeluFusionL2", "BiasGeluFusion", "FastGeluFusion", "QuickGeluFusion")
-"""Our kernels take those nodes instead, and know them by the names that these optimisers would drop."""
+SIDE_FILE_FROM_BYTES = 1 << 30
+"""A saved graph must stay under protobuf's 2 GB. Putting the caller's options back afterwards logs a warning."""
+BASIC = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
 Load = Callable[[str | bytes, ort.SessionOptions], None]
 
 
@@ -88,16 +86,22 @@ class Attempt:
     def leave_all(self, reason: str) -> None:
         self.decisions = self._swap.decisions_to_leave(reason) if self._swap else []
 
+    @property
+    def _saves_optimized_model(self) -> bool:
+        return bool(self._given and options.setting(self._given, "optimized_model_filepath"))
+
+    def _level(self) -> ort.GraphOptimizationLevel:
+        return options.setting(self._given or ort.SessionOptions(), "graph_optimization_level")
+
     def _lifting_threads(self) -> int | None:
         """Those that a convolution is split over, or None if the session will not use the blocked layout."""
-        level = options.setting(self._given, "graph_optimization_level") if self._given else None
-        is_off = level is not None and level.value <= ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED.value
+        is_off = self._level().value <= ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED.value
         if is_off or "NchwcTransformer" in self._disabled_optimizers or block_size() == 1:
             return None
         return (options.setting(self._given, "intra_op_num_threads") if self._given else 0) or processors.usable()
 
     def _open(self) -> Model:
-        model = open_model(self._source, options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER))
+        model = open_without_weights(self._source, options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER))
         compatibility.make_loadable(model)
         return model
 
@@ -132,6 +136,8 @@ class Attempt:
         """What to give ONNX Runtime, and the entries that it needs in its options for that."""
         if not model.edited:
             return self._source, {}
+        if model.is_skimmed:
+            return model.copy().self_contained().SerializeToString(), {}
         entries = {runtime.EXTERNAL_DATA_FOLDER: str(model.folder)} if model.folder else {}
         return model.proto.SerializeToString(), entries
 
@@ -145,23 +151,24 @@ class Attempt:
         had_our_nodes = portability.has_our_nodes(model)
         swap.prepare()
         libraries = _libraries(model)
-        is_saved = self._given and options.setting(self._given, "optimized_model_filepath")
         stock_shapes = None
-        if is_saved or had_our_nodes or swap.may_change_shapes:  # now, before the options have our library
+        if (
+            self._saves_optimized_model or had_our_nodes or swap.may_change_shapes
+        ):  # now, before the options have our library
             stock_shapes = self._load_as_stock(model, libraries)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, "optimized.onnx")
-            shapes = self._save_optimized(model, libraries, path)
+            shapes = self._save_optimized(swap, libraries, path)
             if stock_shapes is None and model.edited and not shapes.are_as_declared(model.proto):
                 stock_shapes = self._load_as_stock(model, libraries)
-            optimized = Model(onnx.ModelProto.FromString(path.read_bytes()), model.label, Path(folder))
+            optimized = Model(read_without_weights(path, model.label), model.label, path.parent)
             optimized.overridden = model.overridden
             names.decode(optimized.proto)
             decisions = swap.finish(optimized)
+            inside = [tensor for tensor in optimized.external_tensors() if external_data.location(tensor) == path.name]
+            external_data.copy_to_file(inside, path.parent, path.with_name("changed.data"))
             path.write_bytes(optimized.proto.SerializeToString())
-            del optimized
-            moved = {runtime.EXTERNAL_DATA_FOLDER: folder}
-            entries = moved if options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER) else {}
+            entries = self._entries_for(path.parent)
             # ONNX Runtime plans as if a PRelu kept x's shape, and only luck keeps it from reusing too small a buffer.
             planning = {"enable_mem_reuse": False} if swap.has_doubtful_broadcast else {}
             libraries.append(session_library.path())
@@ -169,22 +176,37 @@ class Attempt:
                 self._load(str(path), settings)
         self.decisions, self.shapes = decisions, stock_shapes or shapes
 
+    def _entries_for(self, folder: Path) -> dict[str, str]:
+        """For a model of ours whose external data is in that folder, whichever one the caller's options name."""
+        is_named = options.entry(self._given, runtime.EXTERNAL_DATA_FOLDER)
+        return {runtime.EXTERNAL_DATA_FOLDER: str(folder)} if is_named else {}
+
     def _load_as_stock(self, model: Model, libraries: Sequence[str]) -> metadata.Shapes:
         """For the shapes that stock infers, and the file that it writes to the caller's `optimized_model_filepath`."""
+        settings: dict[str, Any] = {}
+        if not self._saves_optimized_model and self._level().value > BASIC.value:  # the later levels change no shape
+            settings["graph_optimization_level"] = BASIC
         with suppress(*runtime.FAILURES):
-            return self._try_out(self._source, {}, libraries=())
-        return self._try_out(*self._for_runtime(model), libraries)  # only our version loads
+            return self._try_out(self._source, {}, libraries=(), **settings)
+        return self._try_out(*self._for_runtime(model), libraries, **settings)  # only our version loads
 
-    def _save_optimized(self, model: Model, libraries: Sequence[str], path: Path) -> metadata.Shapes:
-        source, entries = self._for_runtime(model)
-        limit = SIDE_FILE_FROM_BYTES_WITH_OPTIONS if self._given else SIDE_FILE_FROM_BYTES
-        if model.folder or weight_bytes(model.proto) > limit or options.entry(self._given, SIDE_FILE):
+    def _save_optimized(self, swap: Swap, libraries: Sequence[str], path: Path) -> metadata.Shapes:
+        model = swap.model
+        needs_side_file = weight_bytes(model.proto) > SIDE_FILE_FROM_BYTES or options.entry(self._given, SIDE_FILE)
+        if model.folder and (model.is_skimmed or not needs_side_file):
+            # ONNX Runtime's saved graph then points at the same copy, for each weight that it has not changed.
+            save(model, path.with_name("prepared.onnx"))
+            source: str | bytes = str(path.with_name("prepared.onnx"))
+            entries = self._entries_for(path.parent)
+        else:
+            source, entries = self._for_runtime(model)
+        if needs_side_file:
             entries[SIDE_FILE] = "optimized.data"
         if options.entry(self._given, options.SAVE_FORMAT):
             entries[options.SAVE_FORMAT] = "ONNX"
         if not self._given:
             entries["session.disable_prepacking"] = "1"
-        return self._try_out(source, entries, libraries, ACTIVATION_FUSIONS, optimized_model_filepath=str(path))
+        return self._try_out(source, entries, libraries, swap.unwanted_optimizers, optimized_model_filepath=str(path))
 
     def _try_out(
         self,

@@ -17,8 +17,7 @@ from ..models.site import Site
 from . import rewrites, savings, stock
 from .decisions import Decision
 
-KEEP_LAYOUT = ("Conv", "BatchNormalization", "Add", "Mul", "Sum", "Concat", "MaxPool", "AveragePool")
-"""After one of these, a feature map may be in ONNX Runtime's blocked layout, which a custom node would end."""
+FUSED_AFTER = ("Conv", "Gemm", "MatMul", "BatchNormalization", "Add", "Mul", "Identity")
 CHANNELS_LAST, CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 CUSTOM = "now an onnx_act node"
 FUSED = "now one onnx_act node, with the element-wise nodes around it"
@@ -72,6 +71,7 @@ def _suits_file(region: Region) -> bool:
 
 
 def _is_feature_map(scope: Scope, name: str) -> bool:
+    """It may then be in ONNX Runtime's blocked layout, which a custom node would end."""
     shape = scope.type(name).shape
     return "Conv" in scope.operators_in_model and (shape is None or len(shape) == 4)
 
@@ -96,9 +96,9 @@ def _is_fused_by_runtime(site: Site) -> bool:
     habits, producer = stock.habits(site), site.scope.producers.get(site.x)
     if habits.always_fused or rewrites.as_leaky_relu(site):
         return True
-    if habits.fused_after_convolution and is_standard(producer, "Gemm", "MatMul", *KEEP_LAYOUT):
-        return True
-    return habits.stays_blocked and is_standard(producer, *KEEP_LAYOUT) and _is_feature_map(site.scope, site.x)
+    if _is_feature_map(site.scope, site.x):
+        return habits.fused_after_convolution or habits.stays_blocked
+    return habits.fused_after_convolution and is_standard(producer, *FUSED_AFTER)
 
 
 def _choose(site: Site, form: str) -> Choice:

@@ -12,7 +12,7 @@ from ..models import elementwise
 from ..models.scope import Node, Scope, attributes, is_standard
 from ..models.site import Site
 
-FOLDED_BY_RUNTIMES = ("BatchNormalization", "Add")
+FOLDED_BY_RUNTIMES = ("BatchNormalization", "Add", "Identity")
 EPSILON = 2.0**-16
 """Some runtimes refuse a BatchNormalization without one. With a variance of 1 less this, it has no effect."""
 
@@ -85,7 +85,8 @@ class _Folding:
         """Where that is not exact, as for a shift before zero padding, the nodes at least become one."""
         scope, affine = self._scope, self.affine_after(x)
         readers = scope.consumers[affine.y]
-        if not affine.nodes or not readers or any(node.output[0] in scope.outputs for node in affine.nodes):
+        passes = sum(node.op_type != "Identity" for node in affine.nodes)
+        if passes == 0 or not readers or affine.y in scope.outputs:
             return False
         folded = [self._with_affine_input(reader, affine) for reader in readers]
         if all(folded):
@@ -93,7 +94,7 @@ class _Folding:
                 self._store(conv, *weights_and_bias or ())
                 conv.input[0] = x
             return True
-        if len(affine.nodes) == 1 or not _fit_float32(affine.scale, affine.shift):
+        if passes == 1 or not _fit_float32(affine.scale, affine.shift):
             return False
         values = affine.scale, affine.shift, np.zeros_like(affine.scale), np.full_like(affine.scale, 1 - EPSILON)
         inputs = [scope.add_constant(f"{affine.y}_constant", value.astype(np.float32)) for value in values]
@@ -134,6 +135,9 @@ class _Folding:
 def _scale_and_shift(
     scope: Scope, node: Node, x: str, channels: int, rank: int
 ) -> tuple[np.ndarray, np.ndarray] | None:
+    one, zero = np.array(1.0), np.array(0.0)
+    if is_standard(node, "Identity"):
+        return one, zero
     if is_standard(node, "BatchNormalization") and node.input[0] == x:
         values = elementwise.scale_and_shift(scope, node)
         return values if values and values[0].size == channels else None
@@ -146,7 +150,7 @@ def _scale_and_shift(
     aligned = (1,) * (rank - value.ndim) + value.shape
     if aligned not in ((1,) * rank, (1, channels, *[1] * (rank - 2))):
         return None
-    number, one, zero = value.astype(np.float64).ravel(), np.array(1.0), np.array(0.0)
+    number = value.astype(np.float64).ravel()
     if node.op_type == "Add":
         return one, number
     if node.op_type == "Sub":

@@ -15,6 +15,8 @@ from .decisions import Decision
 ON_OUR_KERNEL = "runs on our kernel"
 FUSED = "ONNX Runtime fused it into a neighbour, or removed it"
 PAST_LIMIT = f"the model is past the limit of {savings.MOST_KERNELS} kernels"
+ACTIVATION_FUSIONS = ("BiasGeluFusion", "QuickGeluFusion")
+GELU_FUSIONS = ("GeluFusionL1", "GeluFusionL2", "FastGeluFusion")
 NONLINEAR = ("Erf", "Exp", "Log", "Sin", "Cos")
 """A model with one of these may have an activation that the catalogue lacks."""
 
@@ -37,6 +39,7 @@ class Swap:
         self.may_change_shapes = False
         """Whether ONNX Runtime may infer other shapes from the prepared model than from the caller's."""
         self.has_doubtful_broadcast = any(site.broadcast_shapes and site.doubt for site in self._sites)
+        self.unwanted_optimizers = _unwanted_optimizers(self._sites)
 
     def _survey(self) -> None:
         self._root = Scope.of(self.model)
@@ -158,6 +161,17 @@ class Swap:
         if site.name in self._proven and not site.is_spelled_out:
             return True
         return not site.doubt
+
+
+def _unwanted_optimizers(sites: list[Site]) -> tuple[str, ...]:
+    """Those that fuse an activation's nodes, and drop the names by which the second pass knows it.
+
+    A GELU before a MatMul is better fused, because the MatMul would otherwise take its last factor away.
+    """
+    gelus = [site for site in sites if site.is_spelled_out and site.entry.activation.name in ("gelu", "gelu_tanh")]
+    if any(is_standard(reader, "MatMul") for site in gelus for reader in site.scope.consumers[site.y]):
+        return ACTIVATION_FUSIONS
+    return ACTIVATION_FUSIONS + GELU_FUSIONS
 
 
 def _assumed_types(sites: list[Site]) -> dict[str, Type]:
