@@ -25,7 +25,7 @@ def inspect(model: Path, json_file: Path | None, html: Path | None, **input_sett
     refuse_overwriting([json_file, html], [model], input_settings["inputs"])
     found = survey.inspect(model, **input_settings)
     if found["activations"]:
-        table(page.COLUMNS, map(page.cells, found["activations"]))
+        table(*page.table(found))
     click.echo(page.headline(found))
     if json_file:
         files.write(json_file, to_json(found))

@@ -13,6 +13,7 @@ from .activation import DIRECTIONS, Activation, Bound, Bounds, Entry, Exponentia
 
 INITIAL_SLOPE = 0.1
 SELU_ALPHA, SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
+LARGEST_SAFE_ANGLE = 1e30
 EVERY_OPSET = range(1, 1000)
 
 EXACT = Bound(0, 0, 0)
@@ -42,6 +43,11 @@ def _one(x: np.ndarray, **params: float) -> float:
 
 def _size_of_x(x: np.ndarray, **params: float) -> np.ndarray:
     return abs(x)
+
+
+def _twice_x_short_of_overflow(x: np.ndarray) -> np.ndarray:
+    """Snake's sine term is at most x in size, and NaN once the angle has overflowed."""
+    return np.where(abs(x) < LARGEST_SAFE_ANGLE, 2 * abs(x), np.inf)
 
 
 def _anything_at_infinity(x: np.ndarray, **params: float) -> np.ndarray:
@@ -206,6 +212,7 @@ ROWS = (
         "snake",
         "Snake",
         _within(4, always_conditioned=True),
+        stock_error=_twice_x_short_of_overflow,
         broadcasts={"alpha": 1.0},
         keeps_zero_sign=False,
         is_rectifier=False,

@@ -6,9 +6,10 @@ from typing import Any
 from ..benchmarks.timing import duration
 from ..documents import printable
 
-COLUMNS = ("node", "activation", "of run time", "could save", "output mean", "dead", "saturated", "slopes")
+COLUMNS = ("node", "activation", "of run time", "we save", "output mean", "dead", "saturated", "slopes")
 NOTES = (
     "Times are for stock ONNX Runtime on one thread; an activation that it fuses has none of its own. "
+    "What we save is that time less our kernel's on the same tensor. "
     "The output mean is the bias shift passed to the next layer. A channel is dead if no input to it was positive, "
     "and saturated if all were below −3. In the histograms, values left of zero are orange."
 )
@@ -18,13 +19,24 @@ p { max-width: 60em } table { border-collapse: collapse }
 th, td { padding: 4px 10px; text-align: right; border-bottom: 1px solid #ddd; white-space: nowrap }
 th { position: sticky; top: 0; background: #fff }
 :is(th, td):nth-child(-n+2) { text-align: left }
-td:first-child { white-space: normal; overflow-wrap: anywhere }
+td:first-child { white-space: normal; overflow-wrap: anywhere; min-width: 24em }
 svg text { font-size: 10px; fill: #555 }
 """
 WIDTH, HEIGHT = 160, 34
 
 
-def cells(row: dict[str, Any]) -> list[str]:
+def table(found: dict[str, Any]) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows, without the columns that would be empty."""
+    rows = [_cells(row) for row in _dearest_first(found)]
+    used = [at for at in range(len(COLUMNS)) if any(row[at] for row in rows)]
+    return [COLUMNS[at] for at in used], [[row[at] for at in used] for row in rows]
+
+
+def _dearest_first(found: dict[str, Any]) -> list[dict[str, Any]]:
+    return sorted(found["activations"], key=lambda row: row["time_share"], reverse=True)
+
+
+def _cells(row: dict[str, Any]) -> list[str]:
     def shown(key: str, form: str) -> str:
         return "" if row[key] is None else format(row[key], form)
 
@@ -47,24 +59,19 @@ def headline(found: dict[str, Any]) -> str:
     share, (stock, ours) = sum(row["time_share"] for row in found["activations"]), found["seconds"].values()
     text = f"The activations take {share:.0%} of {duration(stock)}; "
     text += f"onnx_act.InferenceSession runs it {stock / ours:.2f}× as fast."
-    return (
-        text
-        + " The inputs were generated: give real ones with --inputs before trusting the values."
-        * found["generated_inputs"]
-    )
+    if found["generated_inputs"]:
+        text += " The inputs were generated: give real ones with --inputs before trusting the values."
+    return text
 
 
 def render(found: dict[str, Any]) -> str:
+    columns, texts = table(found)
     rows = []
-    for row in found["activations"]:
+    for row, cells in zip(_dearest_first(found), texts, strict=True):
         charts = [_chart(row["histograms"][name]) if name in row["histograms"] else "" for name in ("input", "output")]
-        rows.append(
-            "".join(f"<td>{cell}</td>" for cell in (*(escape(printable(cell)) for cell in cells(row)), *charts))
-        )
-    title, header = (
-        escape(printable(found["model"])),
-        "".join(f"<th>{name}</th>" for name in (*COLUMNS, "input", "output")),
-    )
+        rows.append("".join(f"<td>{cell}</td>" for cell in (*(escape(printable(cell)) for cell in cells), *charts)))
+    title = escape(printable(found["model"]))
+    header = "".join(f"<th>{name}</th>" for name in (*columns, "input", "output"))
     body = "\n".join(f"<tr>{row}</tr>" for row in (header, *rows))
     return (
         f'<!doctype html>\n<html lang="en"><meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>\n'

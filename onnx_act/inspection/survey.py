@@ -1,11 +1,5 @@
 """Measures each activation of a model: its cost, and the values that pass through it."""
 
-import json
-import re
-import statistics
-import tempfile
-from collections import defaultdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,22 +9,22 @@ from ..benchmarks import models
 from ..benchmarks.timing import interleave
 from ..build import host
 from ..definitions import broadcasting
-from ..models.loading import Model, Source
+from ..models.loading import Source
 from ..models.scope import Scope
 from ..models.site import Site
 from ..ort import runtime
 from ..ort.session import InferenceSession
 from ..ort.taps import Taps
-from ..validation.inputs import Feed, Inputs, Shapes, feeds_for
+from ..validation.inputs import Inputs, Shapes, feeds_for
 from ..validation.nodes import MAX_VISITS, sites_of, split_tapped, tapped_names
 from ..validation.running import open_runnable
 from ..validation.suite import call
+from . import costs
 
 FORMAT = {"format": "onnx-act inspection", "version": 1}
 SATURATED_BELOW = -3.0
 """There exp(x), and so the gradient, is under 5% of its value at zero."""
-OTHER, EXPANDED = -1, -2
-BINS, SAMPLES, PROFILED_RUNS = 40, 1 << 14, 7
+BINS, SAMPLES = 40, 1 << 14
 
 
 def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None, seed: int = 0) -> dict[str, Any]:
@@ -38,13 +32,10 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
     model = open_runnable(source)
     feeds = feeds_for(model, inputs, shapes, seed)
     root = Scope.of(model.copy())
-    observers = [_Observer(site) for site in sites_of(root)]
-    host.prepare([observer.site.entry for observer in observers])
-    # The profile goes by names, and escapes none. ONNX Runtime passes a name on to the nodes that it derives.
-    owners = {id(node): number for number, observer in enumerate(observers) for node in observer.site.nodes}
-    for at, node in enumerate(node for scope in root.walk() for node in scope.nodes):
-        node.name = f"onnx-act#{owners.get(id(node), OTHER)}#{at}"
-    node_seconds = _profile(root.model, feeds[0])
+    sites = sites_of(root)
+    observers = [_Observer(site) for site in sites]
+    host.prepare([site.entry for site in sites])
+    node_seconds = costs.profile(root, sites, feeds[0])
     taps, threads = Taps(root), numpy_arrays.get_num_threads()
     for observer in observers:
         taps.add(observer.site.scope, observer.site.nodes[-1], tapped_names(observer.site), observer.visit)
@@ -55,13 +46,9 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
         numpy_arrays.set_num_threads(threads)
 
     total, rows = sum(node_seconds.values()) or 1, []
-    # Lacking a kernel for a type, ONNX Runtime expands a node into nameless ones. Such nodes share that time by size.
-    expanded = {
-        at: o.count for at, o in enumerate(observers) if at not in node_seconds and o.site.entry.dtype != "float32"
-    }
-    expanded_size = sum(expanded.values()) or 1
-    for number, observer in enumerate(observers):
-        stock = node_seconds.get(number, node_seconds.get(EXPANDED, 0) * expanded.get(number, 0) / expanded_size)
+    for observer, stock in zip(
+        observers, costs.by_site(node_seconds, sites, [o.count for o in observers]), strict=True
+    ):
         ours = observer.seconds * observer.visits / len(feeds)
         rows.append(observer.summary() | {"time_share": stock / total, "gain_share": max(stock - ours, 0) / total})
     stock_session = runtime.session(model.proto.SerializeToString(), models.options(1), folder=model.folder)
@@ -69,25 +56,6 @@ def inspect(source: Source, inputs: Inputs = None, shapes: Shapes | None = None,
         {"stock": stock_session, "ours": InferenceSession(source, models.options(1))}, feeds[0], 0.5
     )
     return FORMAT | {"model": model.label, "generated_inputs": inputs is None, "seconds": seconds, "activations": rows}
-
-
-def _profile(model: Model, feed: Feed) -> dict[int, float]:
-    """Seconds per run by site number. A fused activation has none."""
-    with tempfile.TemporaryDirectory() as folder:
-        settings = runtime.options(threads=1)
-        settings.enable_profiling, settings.profile_file_prefix = True, str(Path(folder, "profile"))
-        session = runtime.session(model.proto.SerializeToString(), settings, folder=model.folder)
-        for _ in range(PROFILED_RUNS):
-            runtime.run(session, feed)
-        events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
-    runs: list[dict[int, float]] = [defaultdict(float)]
-    for event in events:
-        if event["name"] == "model_run":
-            runs.append(defaultdict(float))
-        elif event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in ("If", "Loop", "Scan"):
-            owner = re.search(r"onnx-act#(\d+)#|^(Less|Mul|Where|Exp|Sub|Greater)_\d+_", event["name"])
-            runs[-1][OTHER if not owner else EXPANDED if owner[2] else int(owner[1])] += event["dur"] / 1e6
-    return {key: statistics.median(run[key] for run in runs[:-1] or runs) for key in list(runs[0])}
 
 
 class _Observer:

@@ -11,7 +11,7 @@ from . import compatibility, rewrites, stock
 
 
 def has_our_nodes(model: Model) -> bool:
-    imports = [item for body in (model.proto, *model.proto.functions) for item in body.opset_import]
+    imports = [*model.proto.opset_import, *(item for each in model.proto.functions for item in each.opset_import)]
     if all(item.domain != DOMAIN for item in imports):
         return False
     return any(node.domain == DOMAIN for node in all_nodes(model.proto))

@@ -98,7 +98,10 @@ class _Judge:
             for name, seen in self.broadcasts.items()
         }
         values = np.arange(256, dtype=np.uint8).view(entry.dtype) if entry.quantized else hard_values(entry.dtype)
-        x = _spread(values, np.broadcast_shapes(*(value.shape for value in broadcasts.values())), model)
+        shapes = [value.shape for value in broadcasts.values()]
+        if site.is_spelled_out:  # a constant counts as one number if all of its values are equal, but keeps its shape
+            shapes += [tuple(tensor.dims) for tensor in model.graph.initializer]
+        x = _spread(values, np.broadcast_shapes(*shapes), model)
         others = [name for name in entry.signature.elements if name != "x"]
         tensors = {name: np.roll(x, 3 + 4 * at) for at, name in enumerate(others)} | {"x": x} | broadcasts
         feed = {name: tensors[role] for role, name in site.free_inputs.items()}

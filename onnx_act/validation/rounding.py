@@ -13,7 +13,7 @@ from onnx_act_kernels.formula import CONSTANT, Formula, Step
 from onnx_act_kernels.primitives import PRIMITIVES
 
 from ..definitions import gradients
-from ..definitions.activation import Entry
+from ..definitions.activation import Activation, Entry
 from ..definitions.catalogue import ACTIVATIONS
 from ..reference import interpreter
 from . import exact
@@ -72,6 +72,9 @@ class _Analysis:
             errors[x_position] = errors[x_position] + np.where(np.isfinite(reach), reach, 0)
         error = _moved(step.op, value, arguments, errors)
         error = error + np.where(np.isfinite(value), self._own_error(step.op, np.abs(value) + error, arguments), 0)
+        if self.standard.foreign and step.op in ACTIVATIONS and (stock_error := ACTIVATIONS[step.op].stock_error):
+            params = _params(ACTIVATIONS[step.op], arguments[1:])
+            error = np.where(np.isinf(stock_error(arguments[0], **params)), np.inf, error)
         return np.where(np.isfinite(value) & ~(np.abs(value) + error <= largest(self.computing)), np.inf, error)
 
     def _is_undecided(self, step: Step) -> Array:
@@ -97,8 +100,8 @@ class _Analysis:
         assert activation.bounds
         bound = activation.bounds.backward if is_backward else activation.bounds.at_other_parameters
         error = unit * max(self.standard.least_ulp, self.standard.factor * bound.of(self.computing))
-        factor, x, *scalars = arguments if is_backward else (np.asarray(1), *arguments)
-        params = dict(zip(activation.defaults, scalars, strict=True))
+        factor, x, *others = arguments if is_backward else (np.asarray(1), *arguments)
+        params = _params(activation, others)
         if exponential := activation.exponential:
             slack = np.abs(factor) * exponential.scale(x, **params) * smallest_normal(self.computing)
             error = error + np.where(np.isfinite(x), slack, 0)
@@ -106,6 +109,10 @@ class _Analysis:
         if foreign and activation.stock_error and not is_backward:
             error = error + 4 * epsilon(self.computing) * activation.stock_error(x, **params)
         return error
+
+
+def _params(activation: Activation, after_x: list[Array]) -> dict[str, Array]:
+    return dict(zip(activation.defaults, after_x[len(activation.signature.tensors) - 1 :], strict=True))
 
 
 def _moved(op: str, value: Array, arguments: list[Array], errors: list[Array]) -> Array:
