@@ -7,6 +7,7 @@ from hypothesis import settings
 import onnx_act  # noqa: F401  (turns ONNX Runtime's telemetry off before any test imports it)
 from onnx_act.build import host
 from onnx_act.definitions.catalogue import entries
+from onnx_act.ort import savings
 from onnx_act_kernels.targets import TARGETS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -17,6 +18,12 @@ settings.load_profile("seeded")
 def compiled_kernels():
     """All at once, which is far quicker than each at its first call."""
     host.prepare(entries())
+
+
+@pytest.fixture
+def catalogue_kernels_only(monkeypatch):
+    """For tests of many random models, which would otherwise compile a kernel for nearly each."""
+    monkeypatch.setattr(savings, "MOST_FUSED_KERNELS", 0)
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Small models and commands for the tests."""
 
 import os
+import re
 
 import numpy as np
 import onnx
@@ -11,7 +12,9 @@ from onnx import numpy_helper
 import onnx_act as oa
 from onnx_act.cli import main
 from onnx_act.definitions.catalogue import ACTIVATIONS
-from onnx_act.ort import runtime
+from onnx_act.models.loading import open_model
+from onnx_act.models.scope import attributes
+from onnx_act.ort import runtime, swapping
 from onnx_act_kernels.primitives import IN_ONNX, PRIMITIVES
 
 EVERYTHING = bool(os.environ.get("ONNX_ACT_TEST_EVERYTHING"))
@@ -67,9 +70,29 @@ def conv_net(activation="PRelu(a, slope)", channels=8, **constants):
 def run(source, feed, library=False):
     """In stock ONNX Runtime."""
     content = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source
-    return runtime.run(
-        ort.InferenceSession(content, runtime.options(1, oa.get_library_path() if library else None)), feed
-    )
+    options = runtime.options(1, library_for(content) if library else None)
+    return runtime.run(ort.InferenceSession(content, options), feed)
+
+
+def library_for(source):
+    """The catalogue's where that serves, because each model's own takes a moment to link."""
+    has_own_kernels = any(function.doc_string for function in open_model(source).proto.functions)
+    return oa.get_library_path(source if has_own_kernels else None)
+
+
+def final_graph(source, monkeypatch, threads=1):
+    """The operators that the session ends up with. One of our kernels goes by its name, such as `elu_f32`."""
+    seen, finish = [], swapping.Swap.finish
+
+    def spy(swap, optimized):
+        seen.append(optimized.proto)
+        return finish(swap, optimized)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(swapping.Swap, "finish", spy)
+        oa.InferenceSession(source, runtime.options(threads))
+    names = [attributes(node).get("kernel", node.op_type.encode()).decode() for node in seen[0].graph.node]
+    return [re.sub(r"_[0-9a-f]{12}$", "", name) for name in names]
 
 
 def op_types(proto):

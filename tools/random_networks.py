@@ -16,6 +16,8 @@ from onnxruntime.quantization import CalibrationDataReader, QuantFormat, QuantTy
 
 CHANNELS = (1, 3, 5, 8, 13, 16, 16, 20, 32)
 OPSET = 17
+FIRST_MODERN_SEED = 100_000
+"""From it on, networks also have smooth activations, scales, Resize, Split and ReduceMean."""
 Shape = tuple[int, ...]
 
 
@@ -35,7 +37,7 @@ class Network(NamedTuple):
 def network(seed: int) -> Network:
     random = np.random.default_rng(seed)
     kind = str(random.choice(["float32", "float32", "float16", "int8"]))
-    builder = _Builder(random, "float16" if kind == "float16" else "float32")
+    builder = _Builder(random, "float16" if kind == "float16" else "float32", is_modern=seed >= FIRST_MODERN_SEED)
     proto, feed = builder.model()
     if kind == "int8":
         proto = _quantized_somehow(proto, feed, builder)
@@ -45,7 +47,8 @@ def network(seed: int) -> Network:
 
 
 class _Builder:
-    def __init__(self, random: np.random.Generator, dtype: str) -> None:
+    def __init__(self, random: np.random.Generator, dtype: str, is_modern: bool) -> None:
+        self.is_modern = is_modern
         self.random, self.dtype, self.code = random, dtype, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self.nodes: list[onnx.NodeProto] = []
         self.values: list[Value] = []
@@ -80,6 +83,9 @@ class _Builder:
     def grow(self, steps: int) -> Value:
         usual = [self.activation] * 6 + [self.convolution] * 5 + [self.combination] * 3 + [self.bottleneck]
         rare = [self.gate, self.normalization, self.pooling, self.concatenation, self.function, self.opaque]
+        if self.is_modern:
+            usual += [self.smooth_activation] * 6 + [self.scale_and_shift] * 2
+            rare += [self.resize, self.split, self.mean_gate]
         choices = usual + rare + [self.branches] * max(2 - self.depth, 0)
         for _ in range(steps):
             source = self.values[-1] if self.random.random() < 0.8 else self.pick(*self.values)
@@ -118,6 +124,52 @@ class _Builder:
             negative = self.op("Mul", self.op("Relu", self.op("Neg", x.name)), self.constant(-slope))
             y = self.op("Add", self.op("Relu", x.name), negative)
         return Value(y, np.broadcast_shapes(x.shape, shape))
+
+    def smooth_activation(self, x: Value) -> Value:
+        """As exporters spell them."""
+        self.features.add("smooth activation")
+        op, number, name = self.op, self.constant, x.name
+        kind = self.pick("SiLU", "SiLU", "HardSwish", "Paddle", "GELU", "Mish", "Snake", "Tanh", "HardSigmoid")
+        if kind == "SiLU":
+            y = op("Mul", name, op("Sigmoid", name))
+        elif kind == "Paddle":
+            y = op("Div", op("Mul", name, op("Clip", op("Add", name, number(3)), number(0), number(6))), number(6))
+        elif kind == "GELU":
+            twice_probability = op("Add", op("Erf", op("Div", name, number(2**0.5))), number(1))
+            y = op("Mul", op("Mul", name, twice_probability), number(0.5))
+        elif kind == "Mish":
+            y = op("Mul", name, op("Tanh", op("Softplus", name)))
+        elif kind == "Snake":
+            alpha = number(self.random.uniform(0.5, 2, self.per_channel(x)))
+            y = op("Add", name, op("Div", op("Pow", op("Sin", op("Mul", alpha, name)), number(2)), alpha))
+        else:
+            y = op(kind, name)
+        return Value(y, x.shape)
+
+    def scale_and_shift(self, x: Value) -> Value:
+        name = x.name
+        for op_type in self.pick(("Mul",), ("Mul", "Add"), ("Sub", "Div")):
+            shape = self.pick((1,), self.per_channel(x))
+            name = self.op(op_type, name, self.constant(self.random.uniform(0.5, 1.5, shape)))
+        return Value(name, x.shape)
+
+    def resize(self, x: Value) -> Value:
+        scales = (1, 1, *[2] * len(x.shape[2:])) if np.prod(x.shape[2:]) < 100 else (1,) * len(x.shape)
+        y = self.op("Resize", x.name, "", self.constant(scales, "float32"))
+        return Value(y, tuple(size * scale for size, scale in zip(x.shape, scales, strict=True)))
+
+    def split(self, x: Value) -> Value:
+        """Returns the second part."""
+        first = x.shape[1] // 2
+        if not first:
+            return self.activation(x)
+        self.op("Split", x.name, self.constant([first, x.shape[1] - first], "int64"), axis=1)
+        self.nodes[-1].output.append(second := f"v{self.count}_second")
+        return Value(second, (x.shape[0], x.shape[1] - first, *x.shape[2:]))
+
+    def mean_gate(self, x: Value) -> Value:
+        mean = self.op("ReduceMean", x.name, axes=list(range(2, len(x.shape))))
+        return Value(self.op("Mul", self.op("HardSigmoid", mean), x.name), x.shape)
 
     def convolution(self, x: Value, channels: int | None = None, depthwise: bool | None = None) -> Value:
         depthwise = self.random.random() < 0.3 and not channels if depthwise is None else depthwise

@@ -19,7 +19,7 @@ from onnx_act.cli.output import table
 from onnx_act.ort import runtime
 from onnx_act.ort.options import as_written
 from onnx_act.progress import track
-from random_networks import Network, network
+from random_networks import FIRST_MODERN_SEED, Network, network
 
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "int8": 2e-2}
 """Over an output's largest value. In int8, one code that rounds the other way moves what follows by a few more."""
@@ -67,10 +67,10 @@ def try_network(seed: int) -> Outcome:
         return made
 
     def optimized(form: str, library: bool) -> Any:
-        return runtime.StockSession(
-            oa.optimize(content, form).SerializeToString(),
-            runtime.options(1, oa.get_library_path() if library else None),
-        )
+        file = oa.optimize(content, form)
+        has_regions = any(function.doc_string for function in file.functions)
+        path = oa.get_library_path(file if has_regions else None) if library else None
+        return runtime.StockSession(file.SerializeToString(), runtime.options(1, path))
 
     ways: dict[str, Callable[[], Any]] = {
         "the session": lambda: session(content),
@@ -149,7 +149,7 @@ def outcomes(first_seed: int) -> Iterator[tuple[int, Outcome]]:
 
 @click.command(help=__doc__, epilog="Example: python tools/stress_models.py --count 5000")
 @click.option("--count", default=5000, show_default=True, help="Of networks that stock ONNX Runtime runs.")
-@click.option("--first-seed", default=0, show_default=True)
+@click.option("--first-seed", default=FIRST_MODERN_SEED, show_default=True)
 def stress(count: int, first_seed: int) -> None:
     results, tally = outcomes(first_seed), Counter[str]()
     for _ in track(range(count), "networks"):

@@ -34,7 +34,6 @@ MEMORY_STATISTICS = "session.collect_node_memory_stats_to_file"
 HAS_LIBRARY = f"{DOMAIN}.registered"
 SIDE_FILE_FROM_BYTES = 1 << 30
 """A saved graph must stay under protobuf's 2 GB. Putting the caller's options back afterwards logs a warning."""
-BASIC = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
 Load = Callable[[str | bytes, ort.SessionOptions], None]
 
 
@@ -86,16 +85,10 @@ class Attempt:
     def leave_all(self, reason: str) -> None:
         self.decisions = self._swap.decisions_to_leave(reason) if self._swap else []
 
-    @property
-    def _saves_optimized_model(self) -> bool:
-        return bool(self._given and options.setting(self._given, "optimized_model_filepath"))
-
-    def _level(self) -> ort.GraphOptimizationLevel:
-        return options.setting(self._given or ort.SessionOptions(), "graph_optimization_level")
-
     def _lifting_threads(self) -> int | None:
         """Those that a convolution is split over, or None if the session will not use the blocked layout."""
-        is_off = self._level().value <= ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED.value
+        level = options.setting(self._given or ort.SessionOptions(), "graph_optimization_level")
+        is_off = level.value <= ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED.value
         if is_off or "NchwcTransformer" in self._disabled_optimizers or block_size() == 1:
             return None
         return (options.setting(self._given, "intra_op_num_threads") if self._given else 0) or processors.usable()
@@ -151,10 +144,9 @@ class Attempt:
         had_our_nodes = portability.has_our_nodes(model)
         swap.prepare()
         libraries = _libraries(model)
+        is_saved = self._given and options.setting(self._given, "optimized_model_filepath")
         stock_shapes = None
-        if (
-            self._saves_optimized_model or had_our_nodes or swap.may_change_shapes
-        ):  # now, before the options have our library
+        if is_saved or had_our_nodes or swap.may_change_shapes:  # now, before the options have our library
             stock_shapes = self._load_as_stock(model, libraries)
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             path = Path(folder, "optimized.onnx")
@@ -183,12 +175,9 @@ class Attempt:
 
     def _load_as_stock(self, model: Model, libraries: Sequence[str]) -> metadata.Shapes:
         """For the shapes that stock infers, and the file that it writes to the caller's `optimized_model_filepath`."""
-        settings: dict[str, Any] = {}
-        if not self._saves_optimized_model and self._level().value > BASIC.value:  # the later levels change no shape
-            settings["graph_optimization_level"] = BASIC
         with suppress(*runtime.FAILURES):
-            return self._try_out(self._source, {}, libraries=(), **settings)
-        return self._try_out(*self._for_runtime(model), libraries, **settings)  # only our version loads
+            return self._try_out(self._source, {}, libraries=())
+        return self._try_out(*self._for_runtime(model), libraries)  # only our version loads
 
     def _save_optimized(self, swap: Swap, libraries: Sequence[str], path: Path) -> metadata.Shapes:
         model = swap.model

@@ -18,6 +18,8 @@ HEIGHT_AXIS = 2
 
 def remove_idle_reshapes(root: Scope) -> bool:
     """Those that are proven to change nothing, as around Snake. They would end a region, and the blocked layout."""
+    if "QuantizeLinear" in root.operators_in_model:  # ONNX Runtime moves quantisers across a Reshape, and relies on it
+        return False
     is_edited = False
     for scope in root.walk():
         sources: dict[str, str] = {}

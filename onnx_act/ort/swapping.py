@@ -1,10 +1,9 @@
 """The session's two passes over a model: one before ONNX Runtime optimises it, and one after."""
 
-import onnx
 
 from ..build import session_library
 from ..definitions import operators
-from ..models import finder, names
+from ..models import finder, names, spellings
 from ..models.forms import Nodes
 from ..models.loading import Model, sort_nodes
 from ..models.scope import Node, Scope, Type, is_standard
@@ -103,7 +102,7 @@ class Swap:
         else:
             padded = padding.pad_channels(self._root, self._candidates) if self.lifting_threads else []
             widened = {id(site) for site in padded}
-            edits = [(site, nodes) for site in self._candidates if (nodes := _single_node(site, id(site) in widened))]
+            edits = [(site, nodes) for site in self._candidates if (nodes := _for_runtime(site, id(site) in widened))]
         for site, nodes in edits:
             site.replace_with(nodes)
         return bool(edits)
@@ -197,15 +196,19 @@ def _reason_to_leave(site: Site) -> str | None:
     return None if stock.slowness(site) else "ONNX Runtime fuses a Relu or a Clip, or runs it as fast as we do"
 
 
-def _single_node(site: Site, widened: bool) -> list[onnx.NodeProto] | None:
+def _for_runtime(site: Site, widened: bool) -> Nodes | None:
+    """What the first pass puts in a site's place, if anything."""
     if site.is_custom or site.entry.quantized:
         return rewrites.as_custom(site) if widened else None
     if stock.lacks_kernel(site):
         return rewrites.as_custom(site)
     if stock.habits(site).slow_when_fused_with_gemm and len(site.scope.type(site.x).shape or ()) == 2:
         return rewrites.in_float32(site, rewrites.as_custom)
-    simpler = rewrites.as_leaky_relu(site)
+    if simpler := rewrites.as_leaky_relu(site):
+        return rewrites.anew(simpler)
     is_rectifier = site.entry.activation.name in ("leaky_relu", "prelu", "elu", "selu")
-    if simpler or widened or (is_rectifier and (site.is_spelled_out or site.entry.dtype == "float16")):
-        return rewrites.in_float32(simpler or site, rewrites.as_standard)
+    # In float16, constants such as √2 are rounded so far that the second pass would not know the spelling again.
+    is_narrow = site.entry.dtype == "float16"
+    if widened or (is_rectifier and is_narrow) or (site.is_spelled_out and (is_rectifier or is_narrow)):
+        return rewrites.anew(site) if spellings.can_write(site.entry.activation, site.scope.opset) else None
     return None

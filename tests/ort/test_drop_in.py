@@ -15,6 +15,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidProtobuf, NoSuchF
 
 import onnx_act as oa
 from helpers import assert_same, command, conv_net, model, normal, op_types, run, saved
+from onnx_act.build import session_library
 from onnx_act.ort import attempt, runtime, swapping
 from random_networks import quantized
 
@@ -213,7 +214,7 @@ def broken(*arguments, **options):
         (swapping.Swap, "finish", broken, "the unforeseen"),
         (swapping.Swap, "finish", lambda swap, optimized: optimized.proto.graph.node.pop(0), "input"),
         (tempfile, "tempdir", "/no/such/folder", "/no/such/folder"),
-        (attempt, "for_model", lambda model: __file__, "Failed to load library"),
+        (session_library, "path", lambda: __file__, "Failed to load library"),
     ],
 )
 def test_a_failed_step_loads_the_callers_model_with_one_warning(owner, name, value, cause, monkeypatch):
@@ -255,7 +256,7 @@ def test_without_a_cache_or_a_compiler(setup, cache, cause, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_FSIZE")
 def test_a_full_temporary_folder():
     setup = (
-        "import resource; oa.get_library_path(oa.export('elu')); resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))"
+        "import resource; oa.InferenceSession(oa.export('elu')); resource.setrlimit(resource.RLIMIT_FSIZE, (16, 16))"
     )
     assert [line[:10] for line in in_new_process(FALLS_BACK.format(setup)).splitlines()] == ["-0.6321 1 "] * 3
 

@@ -8,12 +8,13 @@ from hypothesis import strategies as st
 
 import onnx_act as oa
 from helpers import assert_passed, assert_same, conv_net, model, normal, op_types, run, saved
+from onnx_act.definitions.catalogue import ACTIVATIONS
 from onnx_act.models import finder
 from onnx_act.models.loading import open_model
 from onnx_act.models.scope import Scope
 from onnx_act.ort import runtime
-from onnx_act.ort.library import REPLACEMENTS
 
+pytestmark = pytest.mark.usefixtures("catalogue_kernels_only")
 SLOPE = normal(8, seed=2)
 SPELLINGS = {
     "(C,1,1)": ("PRelu(a, k)", {"k": SLOPE.reshape(8, 1, 1)}),
@@ -105,10 +106,10 @@ def test_subgraphs_local_functions_and_other_domains():
     Twice <alpha: float = 0.5> (v) => (out) { once = Elu<alpha: float = @alpha>(v) out = Add(once, once) }"""
     graph = model(text, ir_version=9, domains=', "local": 1, "com.microsoft": 1', k=[1.0, 2.0, 3.0], true_=True)
     for flag in (True, False):
-        assert_same(graph, {"x": np.float32([-1, 2, -3]), "flag": np.array(flag), "trips": np.array(3)}, replaced=4)
+        assert_same(graph, {"x": np.float32([-1, 2, -3]), "flag": np.array(flag), "trips": np.array(3)}, replaced=5)
     report = oa.validate(graph)
     assert report.ok
-    assert [sum(check.status == status for check in report.checks) for status in ("pass", "skipped")] == [14, 2]
+    assert [sum(check.status == status for check in report.checks) for status in ("pass", "skipped")] == [18, 2]
 
 
 def test_a_node_without_attributes_takes_onnxs_default():
@@ -132,7 +133,11 @@ def test_a_slope_that_no_runtime_can_broadcast_is_refused(use):
 @pytest.mark.parametrize(
     ("onnx_type", "dtype"), [("bfloat16", "bfloat16"), ("double", "float64"), ("float16", "float16")]
 )
-@pytest.mark.parametrize("activation", REPLACEMENTS, ids=lambda activation: activation.name)
+@pytest.mark.parametrize(
+    "activation",
+    [ACTIVATIONS[name] for name in ("relu", "leaky_relu", "prelu", "elu", "selu")],
+    ids=lambda activation: activation.name,
+)
 def test_types_that_onnx_runtime_lacks(activation, onnx_type, dtype):
     x, slope = np.array([-1, 2], dtype), [np.array([0.5, 2], dtype) for _ in activation.broadcasts]
     node = f"{activation.op_type}{'<alpha = 0.5>' if activation.defaults else ''}(x{', k' if slope else ''})"
@@ -150,7 +155,7 @@ def test_types_that_onnx_runtime_lacks(activation, onnx_type, dtype):
 
 
 @pytest.mark.parametrize("onnx_type", ["float", "float16", "bfloat16", "double"])
-def test_the_validator_judges_every_other_operator_and_the_session_leaves_it(onnx_type):
+def test_the_validator_judges_every_other_operator_and_the_session_runs_it(onnx_type):
     operators = [
         "ThresholdedRelu",
         "HardSigmoid",
@@ -170,7 +175,7 @@ def test_the_validator_judges_every_other_operator_and_the_session_leaves_it(onn
     assert_passed(report.checks)
     assert len({check.name for check in report.checks}) == len(operators)
     if onnx_type == "float":
-        assert_same(graph, {"x": normal(2, 64)}, replaced=0)
+        assert_same(graph, {"x": normal(2, 64)}, replaced=len(operators) - 1)  # all but the Clip
 
 
 def test_a_model_saved_with_the_newest_versions_runs():

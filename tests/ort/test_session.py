@@ -8,8 +8,8 @@ import onnxruntime as ort
 import pytest
 
 import onnx_act as oa
-from helpers import conv_net, model, normal, op_types, run, saved
-from onnx_act.ort import runtime, swapping
+from helpers import conv_net, final_graph, model, normal, run, saved
+from onnx_act.ort import runtime
 
 FEED = {"x": normal(2, 3, 8, 8)}
 
@@ -99,15 +99,6 @@ def test_a_model_for_another_provider_is_left_alone(monkeypatch):
     assert oa.InferenceSession(conv_net(), providers=[runtime.CPU, "CUDAExecutionProvider"]).replaced == 1
 
 
-def final_graph(net, monkeypatch):
-    seen, finish = [], swapping.Swap.finish
-    monkeypatch.setattr(
-        swapping.Swap, "finish", lambda swap, optimized: (seen.append(optimized), finish(swap, optimized))[1]
-    )
-    oa.InferenceSession(net)
-    return op_types(seen[0].proto)
-
-
 def test_the_blocked_layout_is_kept_and_a_residual_add_is_fused(monkeypatch):
     text = """g (float[N, 16, 8, 8] x) => (float[N, 16, 1, 1] y) {
         a = Conv(x, w) b = PRelu(a, k) c = BatchNormalization(b, v, v, v, v) d = Conv<pads = [1, 1, 1, 1]>(c, w3)
@@ -118,11 +109,20 @@ def test_the_blocked_layout_is_kept_and_a_residual_add_is_fused(monkeypatch):
     )
     if "ReorderOutput" not in final:
         pytest.skip("ONNX Runtime has no blocked layout on this processor")
-    assert final == ["ReorderInput", "Conv", "PRelu", "Conv", "Conv", "Selu", "GlobalAveragePool", "ReorderOutput"]
+    assert final == [
+        "ReorderInput",
+        "Conv",
+        "prelu_f32",
+        "fused_region_f32",
+        "Conv",
+        "selu_f32",
+        "GlobalAveragePool",
+        "ReorderOutput",
+    ]
 
 
 def test_a_lone_float16_activation_uses_the_float16_kernel(monkeypatch):
-    assert final_graph(oa.export("elu", dtype="float16"), monkeypatch) == ["Elu_f16"]
+    assert final_graph(oa.export("elu", dtype="float16"), monkeypatch) == ["elu_f16"]
 
 
 def test_large_weights_in_memory_go_through_a_side_file(monkeypatch, tmp_path):
@@ -154,12 +154,18 @@ def test_odd_channel_counts_join_the_blocked_layout_and_keep_infinities(monkeypa
     assert np.isinf(expected).any()
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-3)
     if "ReorderOutput" in (final := final_graph(net, monkeypatch)):
-        assert [op for op in final if op != "Conv"] == ["ReorderInput", "PRelu", "PRelu", "Elu", "ReorderOutput"]
+        assert [op for op in final if op != "Conv"] == [
+            "ReorderInput",
+            "prelu_f32",
+            "prelu_f32",
+            "elu_f32",
+            "ReorderOutput",
+        ]
 
 
 def test_selu_after_a_fully_connected_layer_is_not_left_inside_it(monkeypatch):
     net = model("g (float[N, 8] x) => (float[N, 8] y) { a = Gemm(x, w) y = Selu(a) }", w=normal(8, 8))
-    assert final_graph(net, monkeypatch) == ["Gemm", "Selu"]
+    assert final_graph(net, monkeypatch) == ["Gemm", "selu_f32"]
 
 
 @pytest.mark.parametrize("activation", ["PRelu(a, slope)", "Elu(a)"])

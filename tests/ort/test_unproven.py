@@ -85,7 +85,7 @@ def test_a_slope_that_enlarges_x_is_left_to_stock_and_named_by_validate(shape, s
 def test_a_convolutions_weights_prove_its_channels_after_an_operator_that_onnx_does_not_know():
     text = "g (float[N, 3, H, W] x) => (float[] y) { u = com.microsoft.Gelu(x) a = Conv(u, w) y = PRelu(a, k) }"
     graph = model(text, domains=', "com.microsoft": 1', w=normal(8, 3, 1, 1), k=normal(8, 1, 1))
-    assert_same(graph, {"x": normal(1, 3, 4, 4)}, replaced=1)
+    assert_same(graph, {"x": normal(1, 3, 4, 4)}, replaced=2)
 
 
 @pytest.mark.parametrize("activation", ["Elu(a)", "PRelu(a, k)", "Relu(a)"])
