@@ -37,7 +37,7 @@ class Network(NamedTuple):
 def network(seed: int) -> Network:
     random = np.random.default_rng(seed)
     kind = str(random.choice(["float32", "float32", "float16", "int8"]))
-    builder = _Builder(random, "float16" if kind == "float16" else "float32", is_modern=seed >= FIRST_MODERN_SEED)
+    builder = _Builder(random, kind, is_modern=seed >= FIRST_MODERN_SEED)
     proto, feed = builder.model()
     if kind == "int8":
         proto = _quantized_somehow(proto, feed, builder)
@@ -47,8 +47,9 @@ def network(seed: int) -> Network:
 
 
 class _Builder:
-    def __init__(self, random: np.random.Generator, dtype: str, is_modern: bool) -> None:
-        self.is_modern = is_modern
+    def __init__(self, random: np.random.Generator, kind: str, is_modern: bool) -> None:
+        self.kind, self.is_modern = kind, is_modern
+        dtype = "float16" if kind == "float16" else "float32"
         self.random, self.dtype, self.code = random, dtype, helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self.nodes: list[onnx.NodeProto] = []
         self.values: list[Value] = []
@@ -161,7 +162,7 @@ class _Builder:
     def split(self, x: Value) -> Value:
         """Returns the second part."""
         first = x.shape[1] // 2
-        if not first:
+        if not first or self.kind == "int8":  # after some Splits, the quantiser never ends
             return self.activation(x)
         self.op("Split", x.name, self.constant([first, x.shape[1] - first], "int64"), axis=1)
         self.nodes[-1].output.append(second := f"v{self.count}_second")

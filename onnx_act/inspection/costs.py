@@ -6,8 +6,10 @@ import statistics
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from ..models import elementwise
+from ..models.loading import Model
 from ..models.scope import Scope, is_standard
 from ..models.site import Site
 from ..models.traversal import CONTROL_FLOW
@@ -20,26 +22,42 @@ PROFILED_RUNS = 7
 OUR_NAME = re.compile(r"onnx-act#(-?\d+)#")
 
 
+class NodeTime(NamedTuple):
+    name: str
+    op_type: str
+    seconds: float
+
+
 def profile(root: Scope, sites: list[Site], feed: Feed) -> dict[int, float]:
     """Seconds per run, by a site's number. The nodes are renamed for that."""
     # The profile goes by names, and escapes none. ONNX Runtime passes a name on to most nodes that it derives.
     owners = {id(node): number for number, site in enumerate(sites) for node in site.nodes}
     for at, node in enumerate(node for scope in root.walk() for node in scope.nodes):
         node.name = f"onnx-act#{owners.get(id(node), OTHER)}#{at}"
+    runs: list[dict[int, float]] = []
+    for run in node_times(root.model, feed):
+        runs.append(defaultdict(float))
+        for node_time in run:
+            runs[-1][_owner(node_time)] += node_time.seconds
+    return {key: statistics.median(run[key] for run in runs) for key in list(runs[0])}
+
+
+def node_times(model: Model, feed: Feed) -> list[list[NodeTime]]:
+    """For each of a few runs in stock ONNX Runtime, on one thread."""
     with tempfile.TemporaryDirectory() as folder:
         settings = runtime.options(threads=1)
         settings.enable_profiling, settings.profile_file_prefix = True, str(Path(folder, "profile"))
-        session = runtime.session(root.model.proto.SerializeToString(), settings, folder=root.model.folder)
+        session = runtime.session(model.proto.SerializeToString(), settings, folder=model.folder)
         for _ in range(PROFILED_RUNS):
             runtime.run(session, feed)
         events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
-    runs: list[dict[int, float]] = [defaultdict(float)]
+    runs: list[list[NodeTime]] = [[]]
     for event in events:
         if event["name"] == "model_run":
-            runs.append(defaultdict(float))
+            runs.append([])
         elif event["name"].endswith("_kernel_time") and event["args"]["op_name"] not in CONTROL_FLOW:
-            runs[-1][_owner(event["name"], event["args"]["op_name"])] += event["dur"] / 1e6
-    return {key: statistics.median(run[key] for run in runs[:-1] or runs) for key in list(runs[0])}
+            runs[-1].append(NodeTime(event["name"], event["args"]["op_name"], event["dur"] / 1e6))
+    return runs[:-1] or runs  # a profile that is full ends within a run
 
 
 def by_site(seconds: dict[int, float], sites: list[Site], sizes: list[int]) -> list[float]:
@@ -49,10 +67,10 @@ def by_site(seconds: dict[int, float], sites: list[Site], sizes: list[int]) -> l
     return [seconds.get(at, per_element * sharing.get(at, 0)) for at in range(len(sites))]
 
 
-def _owner(name: str, op_type: str) -> int:
-    if found := OUR_NAME.search(name):
+def _owner(node: NodeTime) -> int:
+    if found := OUR_NAME.search(node.name):
         return int(found[1])
-    is_element_wise = op_type in elementwise.OP_TYPES or op_type in elementwise.RUNTIME_ACTIVATIONS
+    is_element_wise = node.op_type in elementwise.OP_TYPES or node.op_type in elementwise.RUNTIME_ACTIVATIONS
     return NAMELESS if is_element_wise else OTHER
 
 

@@ -1,6 +1,5 @@
 """The session's two passes over a model: one before ONNX Runtime optimises it, and one after."""
 
-
 from ..build import session_library
 from ..definitions import operators
 from ..models import finder, names, spellings
@@ -38,7 +37,7 @@ class Swap:
         self.may_change_shapes = False
         """Whether ONNX Runtime may infer other shapes from the prepared model than from the caller's."""
         self.has_doubtful_broadcast = any(site.broadcast_shapes and site.doubt for site in self._sites)
-        self.unwanted_optimizers = _unwanted_optimizers(self._sites)
+        self.unwanted_optimizers = _unwanted_optimizers(self._root, self._sites)
 
     def _survey(self) -> None:
         self._root = Scope.of(self.model)
@@ -162,12 +161,15 @@ class Swap:
         return not site.doubt
 
 
-def _unwanted_optimizers(sites: list[Site]) -> tuple[str, ...]:
+def _unwanted_optimizers(root: Scope, sites: list[Site]) -> tuple[str, ...]:
     """Those that fuse an activation's nodes, and drop the names by which the second pass knows it.
 
     A GELU before a MatMul is better fused, because the MatMul would otherwise take its last factor away.
     """
-    gelus = [site for site in sites if site.is_spelled_out and site.entry.activation.name in ("gelu", "gelu_tanh")]
+    fusable = [site for site in sites if site.entry.activation.name in ("silu", "gelu", "gelu_tanh")]
+    if not fusable or declared_shapes.are_stale(root):  # any other graph than stock's may trip over those
+        return ()
+    gelus = [site for site in fusable if site.is_spelled_out and site.entry.activation.name != "silu"]
     if any(is_standard(reader, "MatMul") for site in gelus for reader in site.scope.consumers[site.y]):
         return ACTIVATION_FUSIONS
     return ACTIVATION_FUSIONS + GELU_FUSIONS

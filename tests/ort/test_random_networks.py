@@ -9,7 +9,7 @@ pytestmark = pytest.mark.usefixtures("catalogue_kernels_only")
 FEATURES = {"odd channels", "gate", "broadcast", "stale shapes", "If", "function", "float16", "int8"}
 FEATURES |= {"1-D convolution", "2-D convolution", "3-D convolution", "smooth activation"}
 SEEDS = (*range(80), *range(FIRST_MODERN_SEED, FIRST_MODERN_SEED + 120))
-ONCE_WRONG = (76, 210, 212, 810, 1048, 1384, 1759, 3214, 11439, 11930, 12760, 22759, 30834)
+ONCE_WRONG = (76, 210, 212, 810, 1048, 1384, 1759, 3214, 11439, 11930, 12760, 22759, 30834, 101388, 101647, 101920)
 
 
 def test_random_networks_give_stocks_values_and_metadata_every_way():
