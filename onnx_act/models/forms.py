@@ -1,6 +1,6 @@
 """The nodes that compute an entry, in each form that a model can hold it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -9,7 +9,7 @@ from onnx import helper, numpy_helper
 from onnx_act_kernels import primitives
 from onnx_act_kernels.formula import CONSTANT, Formula
 
-from ..definitions.activation import DOMAIN, Activation, Entry
+from ..definitions.activation import DOMAIN, DOMAIN_VERSION, Activation, Entry
 from ..definitions.catalogue import ACTIVATIONS, ROWS
 from ..definitions.element_types import element_code
 
@@ -52,29 +52,32 @@ def standard_nodes(activation: Activation, inputs: Sequence[str], output: str, p
     node.attribute.extend(helper.make_attribute(name, value) for name, value in operator.settings.items())
     scalars: Nodes = []
     for name in activation.defaults:
-        value = params[name]
         if operator.scalars_are_inputs:
-            scalars += _scalar(f"{output}.{name}", value, dtype)
+            scalars += _scalar(f"{output}.{name}", params[name], dtype)
             node.input.append(f"{output}.{name}")
-        elif isinstance(value, str):
-            node.attribute.add(name=name, ref_attr_name=value, type=onnx.AttributeProto.FLOAT)
         else:
-            node.attribute.append(helper.make_attribute(name, float(value)))
+            node.attribute.append(_attribute(name, params[name]))
     return [*scalars, node]
 
 
-def custom_node(
-    entry: Entry, inputs: Sequence[str], outputs: Sequence[str], params: Mapping[str, float]
-) -> onnx.NodeProto:
+def _attribute(name: str, value: float | str) -> onnx.AttributeProto:
+    if isinstance(value, str):
+        return onnx.AttributeProto(name=name, ref_attr_name=value, type=onnx.AttributeProto.FLOAT)
+    return helper.make_attribute(name, float(value))
+
+
+def custom_node(entry: Entry, inputs: Sequence[str], outputs: Sequence[str], params: Params) -> onnx.NodeProto:
     """The broadcast inputs, and their gradients, are in the computing type."""
     node = helper.make_node(entry.op_type, inputs, outputs, domain=DOMAIN)
-    node.attribute.extend(helper.make_attribute(name, float(value)) for name, value in sorted(params.items()))
+    node.attribute.extend(_attribute(name, value) for name, value in sorted(params.items()))
     return node
 
 
 def function(entry: Entry, name: str, body: Nodes, opset: int) -> onnx.FunctionProto:
     """A user's definition goes into the doc string, so that its kernel can be built from the model alone."""
     opsets = [helper.make_opsetid("", opset)]
+    if any(node.domain == DOMAIN for node in body):
+        opsets.append(helper.make_opsetid(DOMAIN, DOMAIN_VERSION))
     made = helper.make_function(DOMAIN, name, entry.inputs, entry.outputs, body, opsets, attributes=entry.params)
     if entry.activation.user_graph:
         from ..definitions import user_defined
@@ -96,8 +99,11 @@ def graph_nodes(entry: Entry, params: Params, operators_of: int | None = None) -
     return formula_nodes(entry, _exported_formula(entry, operators_of), params)
 
 
-def formula_nodes(entry: Entry, formula: Formula, params: Params) -> Nodes:
-    """Between the entry's own names, in the types that its kernel takes."""
+def formula_nodes(entry: Entry, formula: Formula, params: Params, as_our_nodes: Container[str] = ()) -> Nodes:
+    """Between the entry's own names, in the types that its kernel takes.
+
+    A catalogue activation becomes ONNX's operator, unless its name is in `as_our_nodes`.
+    """
     signature, computing, nodes = entry.signature, entry.computing, []
     is_narrow = entry.dtype != computing
     names = [f"{name}.wide" if is_narrow and name in signature.elements else name for name in signature.inputs]
@@ -115,7 +121,11 @@ def formula_nodes(entry: Entry, formula: Formula, params: Params) -> Nodes:
             count = len(activation.signature.tensors)
             given = [params.get(names[at], formula.steps[at].constant) for at in step.arguments[count:]]
             own_params = dict(zip(activation.defaults, given, strict=True))
-            nodes += standard_nodes(activation, arguments[:count], names[-1], own_params, computing)
+            if step.op in as_our_nodes:
+                called = Entry(activation, "forward", computing)
+                nodes.append(custom_node(called, arguments[:count], [names[-1]], own_params))
+            else:
+                nodes += standard_nodes(activation, arguments[:count], names[-1], own_params, computing)
         else:
             nodes.append(helper.make_node(step.op, arguments, [names[-1]]))
     for output, position in zip(signature.outputs, formula.results, strict=True):

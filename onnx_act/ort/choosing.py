@@ -48,14 +48,11 @@ def rewrite_sites(root: Scope, sites: list[Site], form: str) -> list[Decision]:
 
 
 def _fused_regions(root: Scope, sites: list[Site], form: str) -> list[Region]:
-    grown: list[Region] = []
-    for scope in root.walk():
-        own = [site for site in sites if site.scope is scope]
-        usable = [site for site in own if site.entry.dtype == "float32" and _suits_custom_node(site, form)]
-        if usable:
-            parts = regions.parts_of(scope, usable, left_alone=own)
-            grown += filter(_suits_file, regions.grow(scope, parts))
-    return savings.best(grown, savings.MOST_FUSED_KERNELS)
+    """Only in the main graph, since their functions are nested."""
+    own = [site for site in sites if site.scope is root]
+    usable = [site for site in own if site.entry.dtype == "float32" and _suits_custom_node(site, form)]
+    grown = regions.grow(root, regions.parts_of(root, usable, left_alone=own)) if usable else []
+    return savings.best(list(filter(_suits_file, grown)), savings.MOST_FUSED_KERNELS)
 
 
 def _suits_file(region: Region) -> bool:

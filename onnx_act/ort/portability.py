@@ -14,7 +14,8 @@ def has_our_nodes(model: Model) -> bool:
     imports = [*model.proto.opset_import, *(item for each in model.proto.functions for item in each.opset_import)]
     if all(item.domain != DOMAIN for item in imports):
         return False
-    return any(node.domain == DOMAIN for node in all_nodes(model.proto))
+    callers = [model.proto.graph, *(function for function in model.proto.functions if function.domain != DOMAIN)]
+    return any(node.domain == DOMAIN for caller in callers for node in all_nodes(caller))
 
 
 def upgraded_if_needed(root: Scope) -> Scope:

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 from onnx import helper
 
-from ..definitions.activation import DOMAIN, DOMAIN_VERSION
+from ..definitions.activation import DOMAIN, DOMAIN_VERSION, Entry
 from ..definitions.catalogue import ACTIVATIONS
 from ..models import forms, spellings
 from ..models.finder import LEAKY_RELU, PRELU, is_plain_quantization
 from ..models.forms import Nodes
-from ..models.scope import import_domain, is_standard
+from ..models.scope import Scope, import_domain, is_standard
 from ..models.site import Site, main_node
 
 
@@ -148,24 +148,38 @@ def in_float32(site: Site, rewrite: Callable[[Site, str | None], Nodes]) -> Node
 def portable(site: Site, y: str | None = None) -> Nodes:
     """A custom node, whose function body is added to the model for when the library is not registered."""
     *nodes, node = as_custom(site, y)
-    entry, proto = site.entry, site.scope.model.proto
+    entry = site.entry
     finite = entry.activation.has_finite_form and site.has_finite_operands
     finite = finite and entry.computing == "float32" and entry.dtype != "bfloat16"
     if finite:
         node.op_type = entry.finite_op_type
-    if all((function.domain, function.name) != (DOMAIN, node.op_type) for function in proto.functions):
-        proto.functions.append(forms.function(entry, node.op_type, _fastest_body(site, finite), site.scope.opset))
+    _add_function(site.scope, entry, node.op_type)
     return [*nodes, node]
 
 
-def _fastest_body(site: Site, finite: bool) -> Nodes:
-    entry, attributes = site.entry, forms.from_attributes(site.entry)
+def _add_function(scope: Scope, entry: Entry, op_type: str) -> None:
+    functions = scope.model.proto.functions
+    if any((function.domain, function.name) == (DOMAIN, op_type) for function in functions):
+        return
+    if (graph := entry.activation.user_graph) and entry.activation.is_fused_region:
+        # Its activations are our nodes, so that a library with only the catalogue still runs them.
+        called = sorted({step.op for step in graph.formula.steps} & ACTIVATIONS.keys())
+        for inner in (entry._replace(activation=ACTIVATIONS[name]) for name in called):
+            _add_function(scope, inner, inner.op_type)
+        body = forms.formula_nodes(entry, graph.formula, forms.from_attributes(entry), as_our_nodes=called)
+    else:
+        body = _fastest_body(entry, scope.opset, finite=op_type == entry.finite_op_type)
+    functions.append(forms.function(entry, op_type, body, scope.opset))
+
+
+def _fastest_body(entry: Entry, opset: int, finite: bool) -> Nodes:
+    attributes = forms.from_attributes(entry)
     if entry.dtype != "float32" and not entry.quantized:
         return forms.graph_nodes(entry, attributes)
     if finite:
         real = two_relus("x", entry.inputs[1], "y", fresh=str)
     else:
-        formula = spellings.in_operators(entry.activation, site.scope.opset)
+        formula = spellings.in_operators(entry.activation, opset)
         real = forms.formula_nodes(entry._replace(dtype="float32"), formula, attributes)
     if not entry.quantized:
         return real

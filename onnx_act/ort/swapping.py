@@ -38,6 +38,8 @@ class Swap:
         """Whether ONNX Runtime may infer other shapes from the prepared model than from the caller's."""
         self.has_doubtful_broadcast = any(site.broadcast_shapes and site.doubt for site in self._sites)
         self.unwanted_optimizers = _unwanted_optimizers(self._root, self._sites)
+        if any(stock.habits(site).slow_when_fused_with_gemm for site in self._candidates):
+            self.unwanted_optimizers += ("GemmActivationFusion",)
 
     def _survey(self) -> None:
         self._root = Scope.of(self.model)
@@ -167,7 +169,8 @@ def _unwanted_optimizers(root: Scope, sites: list[Site]) -> tuple[str, ...]:
     A GELU before a MatMul is better fused, because the MatMul would otherwise take its last factor away.
     """
     fusable = [site for site in sites if site.entry.activation.name in ("silu", "gelu", "gelu_tanh")]
-    if not fusable or declared_shapes.are_stale(root):  # any other graph than stock's may trip over those
+    # Any other graph than stock's may trip over stale shapes.
+    if not fusable or declared_shapes.are_stale(root) or declared_shapes.cannot_be_checked(root):
         return ()
     gelus = [site for site in fusable if site.is_spelled_out and site.entry.activation.name != "silu"]
     if any(is_standard(reader, "MatMul") for site in gelus for reader in site.scope.consumers[site.y]):
@@ -204,8 +207,6 @@ def _for_runtime(site: Site, widened: bool) -> Nodes | None:
         return rewrites.as_custom(site) if widened else None
     if stock.lacks_kernel(site):
         return rewrites.as_custom(site)
-    if stock.habits(site).slow_when_fused_with_gemm and len(site.scope.type(site.x).shape or ()) == 2:
-        return rewrites.in_float32(site, rewrites.as_custom)
     if simpler := rewrites.as_leaky_relu(site):
         return rewrites.anew(simpler)
     is_rectifier = site.entry.activation.name in ("leaky_relu", "prelu", "elu", "selu")

@@ -147,6 +147,9 @@ def _probe_model(site: Site) -> onnx.ModelProto:
     )
     proto = scope.model.proto
     called = {(node.domain, node.op_type) for node in site.nodes}
+    for function in proto.functions:  # a fused region's calls those of its activations
+        if (function.domain, function.name) in called:
+            called.update((node.domain, node.op_type) for node in function.node)
     functions = [function for function in proto.functions if (function.domain, function.name) in called]
     return onnx.ModelProto(
         ir_version=max(proto.ir_version, 4), opset_import=proto.opset_import, functions=functions, graph=graph

@@ -1,6 +1,7 @@
 """The session runs a whole region of element-wise nodes as one kernel."""
 
 import numpy as np
+import onnx
 import pytest
 
 import onnx_act as oa
@@ -107,21 +108,23 @@ def test_random_regions_with_nan_and_infinities(seed):
         assert np.isnan(actual).any()
 
 
-def dense_layer(shape="4, 64, 32", opset=17):
-    text = f"""g (float[{shape}] x) => (float[{shape}] y) {{
-        m = MatMul(x, w) a = Add(m, b) s = Sigmoid(a) v = Mul(a, s) y = Add(v, x) }}"""
-    return model(text, opset, w=normal(32, 32, scale=0.2), b=normal(32))
+def dense_layer():
+    text = """g (float[4, 64, 32] x) => (float[4, 64, 32] y) {
+        m = MatMul(x, w) a = Add(m, b) s = Sigmoid(a) v = Mul(a, s) y = Add(v, x) }"""
+    return model(text, w=normal(32, 32, scale=0.2), b=normal(32))
 
 
-def test_a_bias_an_activation_and_a_residual_become_one_node_that_runs_without_the_library():
+def test_a_bias_an_activation_and_a_residual_become_one_node_that_runs_without_the_library(tmp_path):
     proto, custom = dense_layer(), oa.optimize(dense_layer())
     assert [node.domain for node in custom.graph.node] == ["", "onnx_act"]
     assert_same(proto, {"x": normal(4, 64, 32)}, replaced=1)
     assert_passed(oa.validate(custom, against=proto).checks)
     assert op_types(oa.optimize(custom, "standard")).count("Sigmoid") == 1
-    catalogue_library = runtime.options(1, oa.get_library_path())  # it lacks the kernel, so the body runs
+    catalogue_library = runtime.options(1, oa.get_library_path())  # it lacks the region, but has its activation
+    catalogue_library.optimized_model_filepath = str(tmp_path / "final.onnx")
     (y,) = runtime.session(custom.SerializeToString(), catalogue_library).run(None, {"x": normal(4, 64, 32)})
     np.testing.assert_allclose(y, run(proto, {"x": normal(4, 64, 32)})[0], atol=1e-5)
+    assert "Silu" in op_types(onnx.load(tmp_path / "final.onnx"))
 
 
 @pytest.mark.parametrize("other", [(3, 50), (1, 50), (3, 1), (1, 1)])

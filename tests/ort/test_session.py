@@ -176,3 +176,13 @@ def test_an_infinity_does_not_come_back_from_the_padding_as_nan(activation):
     expected = run(net, {"x": x})[0]
     assert np.isinf(expected).any()
     np.testing.assert_allclose(oa.InferenceSession(net).run(None, {"x": x})[0], expected, rtol=1e-4, atol=1e-4)
+
+
+def test_options_serve_models_that_need_different_kernels():
+    options, feed = runtime.options(1), {"x": normal(2, 8)}
+    for activation in ("Selu", "Elu", "Softplus"):
+        net = model(f"g (float[N, 8] x) => (float[N, 8] y) {{ a = Gemm(x, w) y = {activation}(a) }}", w=normal(8, 8))
+        for source in (net, oa.optimize(net)):
+            session = oa.InferenceSession(source, options)
+            assert session.replaced == 1
+            np.testing.assert_allclose(session.run(None, feed)[0], run(net, feed)[0], atol=1e-5)
