@@ -52,3 +52,11 @@ def test_a_version_1_definition_in_a_model():
     session, x = oa.InferenceSession(onnx.load(STORED / "definition_v1.textproto")), np.float32([[1, 3]])
     np.testing.assert_allclose(session.run(None, {"x": x})[0], x * np.tanh(x * [2, -1]), rtol=1e-6)
     assert session.replaced == 1
+
+
+def test_a_version_1_definition_of_a_fused_region():
+    stored, x = onnx.load(STORED / "fused_region_v1.textproto"), np.linspace(-3, 3, 4096, dtype="f4").reshape(-1, 2)
+    session, biased = oa.InferenceSession(stored), x + np.float32([1, -1])
+    for (y,) in (run(stored, {"x": x}), run(stored, {"x": x}, library=True), session.run(None, {"x": x})):
+        np.testing.assert_allclose(y, np.where(biased > 0, biased, 0.5 * np.expm1(biased)), atol=1e-6)
+    assert session.replaced == 1

@@ -178,9 +178,9 @@ def _fit_one_kernel(parts: list[Part]) -> bool:
     if not broadcasts.isdisjoint(inner | elements):
         return False
     operands = [operand for part in parts for operand in part.operands]
-    arrays = sum(isinstance(operand, np.ndarray) for operand in operands)
-    scalars = sum(isinstance(operand, float) for operand in operands)
-    return len(elements - inner) + len(broadcasts) + arrays <= MOST_TENSORS and scalars <= MOST_SCALARS
+    arrays = [operand for operand in operands if isinstance(operand, np.ndarray)]
+    scalars = [operand for operand in operands if isinstance(operand, float)]
+    return len(elements - inner) + len(broadcasts) + len(arrays) <= MOST_TENSORS and len(scalars) <= MOST_SCALARS
 
 
 def _site_part(site: Site) -> Part:

@@ -45,7 +45,8 @@ def _cones(scope: Scope, last: Node) -> Iterator[tuple[str, list[tuple[Node, Ope
         if len(needed) == 1:
             if len(cone) > 1 and any(each.op not in LINEAR for _, each in cone):
                 yield latest, list(cone)
-            if sum(latest in member.input for member, _ in cone) > 1:  # the branches have met, so this is x
+            readers = [member for member, _ in cone if latest in member.input]
+            if len(readers) > 1:  # the branches have met, so this is x
                 return
         is_private = latest not in scope.outputs and all(id(reader) in inside for reader in scope.consumers[latest])
         node = scope.producers.get(latest) if is_private else None

@@ -140,7 +140,8 @@ def _gains_from_spelling(site: Site) -> bool:
     if stock.habits(site).stays_blocked:  # ONNX Runtime knows each exporter's spelling of these
         return False
     steps = spellings.in_operators(activation, site.scope.opset).steps
-    return sum(step.op not in (INPUT, CONSTANT) for step in steps) < len(op_types) - op_types.count("Cast")
+    operations = [step for step in steps if step.op not in (INPUT, CONSTANT)]
+    return len(operations) < len(op_types) - op_types.count("Cast")
 
 
 def _quantized(site: Site, form: str) -> Choice:

@@ -85,7 +85,7 @@ class _Folding:
         """Where that is not exact, as for a shift before zero padding, the nodes at least become one."""
         scope, affine = self._scope, self.affine_after(x)
         readers = scope.consumers[affine.y]
-        passes = sum(node.op_type != "Identity" for node in affine.nodes)
+        passes = len([node for node in affine.nodes if node.op_type != "Identity"])
         if passes == 0 or not readers or affine.y in scope.outputs:
             return False
         folded = [self._with_affine_input(reader, affine) for reader in readers]
