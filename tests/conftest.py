@@ -36,10 +36,11 @@ def test_data():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    """With pytest-xdist, keep each file on one worker, so that its bundles are built once.
+    """With pytest-xdist, keep each file on one worker, so that its bundles are built once. The CUDA files share one.
 
     The targets go apart, because with an empty cache each one's C library takes most of a minute to build.
     """
     for item in items if config.pluginmanager.hasplugin("xdist") else ():
         named = [target for target in TARGETS if item.path.stem == "test_targets" and target in item.name]
-        item.add_marker(pytest.mark.xdist_group(named[0] if named else item.path.stem))
+        group = "cuda" if item.path.parent.name == "cuda" and item.path.stem != "test_gpu" else item.path.stem
+        item.add_marker(pytest.mark.xdist_group(named[0] if named else group))

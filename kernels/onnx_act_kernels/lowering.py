@@ -13,12 +13,15 @@ from .vector import Arithmetic, Vector
 
 Known = dict[int, Expr]
 """Values by the position of their step: the inputs, and any others that a schedule has a quicker way to."""
+Factors = tuple[Expr, Expr]
 
 
 class Lowering:
-    def __init__(self, kernel: Kernel, has_fma: bool, has_avx512: bool = False, has_rounding: bool = False) -> None:
+    def __init__(
+        self, kernel: Kernel, has_fma: bool, has_avx512: bool = False, has_rounding: bool = False, is_gpu: bool = False
+    ) -> None:
         self.kernel, self.formula = kernel, kernel.formula
-        self.arithmetic = Arithmetic(kernel.precision, has_fma, has_avx512, has_rounding)
+        self.arithmetic = Arithmetic(kernel.precision, has_fma, has_avx512, has_rounding, is_gpu)
         self._products = set(range(len(kernel.signature.elements)) if kernel.dtype.quantized else ())
         """The steps that may end in a multiplication, as dequantising does."""
         self._shorter = signs.shorter_lowerings(self.formula)
@@ -40,12 +43,18 @@ class Lowering:
                 self._products.add(position)
         return known[result]
 
-    def term(self, result: int, known: Known) -> Expr:
-        """One term of a sum, in the kernel's `term_type`. If its last step is a product, that is done there."""
-        step, wide = self.formula.steps[result], self.kernel.term_type
+    def factors(self, result: int, known: Known) -> Factors:
+        """One term of a sum as a product that is not yet done, since it might leave the computing type's range."""
+        step = self.formula.steps[result]
         if step.op == "Mul":
-            return T.Bind(tirx.Mul(*(cast(wide, self.value(factor, known)) for factor in step.arguments)))
-        return T.Bind(cast(wide, self.value(result, known)))
+            first, second = step.arguments
+            return self.value(first, known), self.value(second, known)
+        value = self.value(result, known)
+        return value, like(value, 1)
+
+    def term(self, result: int, known: Known) -> Expr:
+        """One term of a sum, in the kernel's `term_type`."""
+        return T.Bind(tirx.Mul(*(cast(self.kernel.term_type, factor) for factor in self.factors(result, known))))
 
 
 def sign_test(op: str, stored: Expr, dtype: DType) -> Expr:

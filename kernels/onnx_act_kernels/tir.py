@@ -90,6 +90,10 @@ def sqrt(x: Expr) -> Expr:
     return _instruction("sqrt", x)
 
 
+def round_to_even(x: Expr) -> Expr:
+    return _instruction("rint" if _is_for_cuda() else "roundeven", x)
+
+
 def in_any_lane(flags: Expr) -> Expr:
     """Whether some lane of an integer vector is not zero."""
     if lane_count(flags) > 1:

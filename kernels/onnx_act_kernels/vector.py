@@ -21,6 +21,12 @@ class Arithmetic(NamedTuple):
     has_avx512: bool = False
     has_rounding: bool = False
     """Whether one instruction rounds a vector to whole numbers."""
+    is_gpu: bool = False
+
+    @property
+    def approximates(self) -> bool:
+        """Whether a GPU's quick instructions will do. They are nearly as accurate as float32."""
+        return self.is_gpu and self.precision in ("float16", "bfloat16")
 
 
 class Vector:
@@ -64,7 +70,15 @@ class Vector:
         return self._bound(tir.sqrt(self.expr))
 
     def rounded_by_instruction(self) -> "Vector":
-        return self._bound(tirx.call_llvm_pure_intrin(str(self.expr.ty.dtype), "llvm.roundeven", self.expr))
+        return self._bound(tir.round_to_even(self.expr))
+
+    def quick_exp2(self) -> "Vector":
+        """A subnormal result is zero."""
+        return self._bound(tirx.call_pure_extern("float32", "onnx_act_quick_exp2", self.expr))
+
+    def quick_reciprocal(self) -> "Vector":
+        """A subnormal argument or result is zero."""
+        return self._bound(tirx.call_pure_extern("float32", "onnx_act_quick_reciprocal", self.expr))
 
     def scaled_by_avx512(self, exponent: "Vector") -> "Vector":
         return self._bound(avx512.scale(self.expr, exponent.expr))
@@ -131,6 +145,8 @@ class Vector:
         return Vector(self._binary(tirx.Mul, other).expr, self.arithmetic, may_be_product=True)
 
     def __truediv__(self, other: Operand) -> "Vector":
+        if self.arithmetic.approximates:
+            return self._bound(tirx.call_pure_extern("float32", "onnx_act_quick_divide", self.expr, self._expr(other)))
         # LLVM makes a product of a division by a power of two.
         return Vector(self._binary(tirx.Div, other).expr, self.arithmetic, may_be_product=True)
 

@@ -52,7 +52,9 @@ def quantized(
     if missing := [key for key in names if key not in named]:
         raise InputTypeError(f"{activation.name} on codes needs {' and '.join(missing)}")
     quantization = real_numbers(tuple(named.pop(key) for key in names))
-    lowest = -128 if getattr(x, "dtype", None) == "int8" else 0
+    dtype = getattr(x, "dtype", None)
+    is_signed = getattr(dtype, "is_signed", False) or dtype == "int8"  # as PyTorch says it, and as NumPy does
+    lowest = -128 if is_signed else 0
     for key, value in zip(names, quantization, strict=True):
         if key.endswith("zero_point") and not (value.is_integer() and lowest <= value <= lowest + 255):
             raise InputError(f"the zero points must be codes of x's type, but {key} is {value:g}")

@@ -1,19 +1,20 @@
 """CuPy arrays on the CUDA kernels."""
 
-from functools import partial
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
 
 from onnx_act_kernels.errors import InputError, InputTypeError
 
-from ..cuda import launcher
 from ..definitions.activation import Entry
+from .gpu_calls import GpuLibrary
 from .numpy_arrays import NUMPY, NumPy
 from .strides import Array, Library
 
 
-class CuPy(NumPy):
+class CuPy(NumPy, GpuLibrary):
     xp = cupy
     may_overlap = Library.may_overlap
     check_writable = Library.check_writable
@@ -29,8 +30,8 @@ class CuPy(NumPy):
         if isinstance(value, cupy.ndarray):
             return super().broadcast_input(name, value, x)
         host = NUMPY.broadcast_input(name, value, x)
-        with x.device:  # filling needs no copy from the host, which graph capture forbids
-            return cupy.asarray(host) if host.ndim else cupy.full((), host.item(), host.dtype)
+        # Filling needs no copy from the host, which graph capture forbids.
+        return cupy.asarray(host) if host.ndim else cupy.full((), host.item(), host.dtype)
 
     def address(self, array: Array) -> int:
         return array.data.ptr
@@ -42,14 +43,25 @@ class CuPy(NumPy):
         with x.device:
             return cupy.empty(shape, dtype)
 
-    def convert(self, array: Array, dtype: str, shape: tuple[int, ...] | None = None) -> Array:
+    def empty_like(self, array: Array) -> Array:
         with array.device:
-            return super().convert(array, dtype, shape)
+            return cupy.ndarray(array.shape, array.dtype, strides=array.strides, memptr=cupy.cuda.alloc(array.nbytes))
+
+    def on_device_of(self, x: Array) -> AbstractContextManager:
+        return x.device
+
+    def layout(self, array: Array) -> Hashable:
+        memory = array.data
+        return array.dtype, array.shape, array.strides, memory.device_id, memory.ptr % array.itemsize
+
+    def gpu_of(self, array: Any) -> int | None:
+        return array.data.device_id if isinstance(array, cupy.ndarray) else None
+
+    def stream(self, gpu: int) -> int:
+        return cupy.cuda.get_current_stream(gpu).ptr
 
     def launch(self, entry: Entry, inputs: tuple, outputs: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
-        addresses, device = [array.data.ptr for array in (*inputs, *outputs)], outputs[0].data.device_id
-        queue = launcher.Queue(device, cupy.cuda.get_current_stream(device).ptr)
-        launcher.launch(entry, addresses, sizes, params, queue, partial(self.scratch, outputs[0]))
+        self.launch_on_gpu(entry, (*inputs, *outputs), sizes, params)
 
 
 CUPY = CuPy()

@@ -1,4 +1,4 @@
-"""Sends a call to the library that its arrays belong to, with a short way for the usual NumPy case."""
+"""Sends a call to the library that its arrays belong to, with short ways for the usual cases."""
 
 import sys
 from collections.abc import Mapping
@@ -28,6 +28,8 @@ class Operation:
         self._activation, self._direction, self._dtypes = activation, direction, dtypes
         self._signature = signature = Entry(activation, direction, dtypes[0]).signature
         self._launchers: dict[np.dtype, Launcher] = {}
+        self._gpu_calls: dict[type, Any] = {}
+        """The `run` of a `GpuCalls`, by the type of the first tensor."""
         self._broadcasts, self._has_sum = signature.broadcasts, bool(signature.summed_outputs)
         self._is_plain = not signature.broadcasts and len(signature.outputs) == 1
         self._has_one_broadcast = len(signature.broadcasts) == len(signature.element_outputs) == 1
@@ -51,6 +53,8 @@ class Operation:
                         return outputs
             except TypeError:
                 pass  # the long way names the cause
+        elif (run_on_gpu := self._gpu_calls.get(type(first))) and (outputs := run_on_gpu(tensors, params, out, axis)):
+            return outputs[0] if len(outputs) == 1 else tuple(outputs)
         return self._run_any(tensors, params, out, axis)
 
     def _run_any(self, tensors: tuple, params: tuple, out: Any, axis: int | None) -> Any:
@@ -61,7 +65,15 @@ class Operation:
         outputs = strides.run(library, entry, tensors, params, axis if self._signature.broadcasts else None, out)
         if library is NUMPY:
             self._launchers[x.dtype] = host.launcher(entry)
+        elif type(tensors[0]) not in self._gpu_calls:
+            self._open_short_way(library, tensors[0])
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _open_short_way(self, library: strides.Library, first: Any) -> None:
+        from .gpu_calls import GpuCalls, GpuLibrary
+
+        if isinstance(library, GpuLibrary) and library.gpu_of(first) is not None:
+            self._gpu_calls[type(first)] = GpuCalls(library, self._activation, self._direction, self._dtypes).run
 
     def _entry(self, dtype: str) -> Entry:
         if dtype not in self._dtypes:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -53,10 +54,9 @@ class Library(ABC):
     def launch(self, entry: Entry, inputs: tuple, outputs: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
         """Run the kernel on dense arrays, in the order of the entry's signature."""
 
-    def scratch(self, x: Array, count: int) -> tuple[Array, int]:
-        """Room for float64 values on the device of x, and its address."""
-        array = self.empty((count,), "float64", x)
-        return array, self.address(array)
+    def on_device_of(self, x: Array) -> AbstractContextManager:
+        """Within it, the library's own copies and sums run on that device."""
+        return nullcontext()
 
     def may_overlap(self, a: Array, b: Array) -> bool:
         (a_low, a_high), (b_low, b_high) = self._bounds(a), self._bounds(b)
@@ -78,9 +78,14 @@ class Library(ABC):
 
 def run(library: Library, entry: Entry, tensors: Sequence, params: tuple, axis: Any, out: Array) -> list[Array]:
     """All of the entry's outputs; the first goes into `out`. Everything is checked before anything is written."""
-    signature, params = entry.signature, real_numbers(params)
-    given = dict(zip(signature.tensors, tensors, strict=True))
-    x = library.array("x", given["x"])
+    given = dict(zip(entry.signature.tensors, tensors, strict=True))
+    given["x"] = library.array("x", given["x"])
+    with library.on_device_of(given["x"]):
+        return _run(library, entry, given, real_numbers(params), axis, out)
+
+
+def _run(library: Library, entry: Entry, given: dict[str, Any], params: tuple, axis: Any, out: Array) -> list[Array]:
+    signature, x = entry.signature, given["x"]
     elements = [
         x if name == "x" else _twin(name, library.array(name, given[name], x), x) for name in signature.elements
     ]
@@ -91,7 +96,7 @@ def run(library: Library, entry: Entry, tensors: Sequence, params: tuple, axis: 
         return _run_dense(library, entry, elements, broadcasts, params, axis, out)
 
     # In the order of its memory, a transposed or channels-last array is dense.
-    order, back = _memory_order(library.byte_strides(x))
+    order, back = memory_order(library.byte_strides(x))
     aligned = _plan(entry, broadcasts, x, axis).aligned if broadcasts else ()
     moved = [library.permute(array.reshape(shape), order) for array, shape in zip(broadcasts, aligned, strict=True)]
     elements = [library.permute(array, order) for array in elements]
@@ -164,7 +169,7 @@ def real_numbers(params: tuple) -> tuple[float, ...]:
 
 
 @lru_cache(maxsize=1024)
-def _memory_order(strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def memory_order(strides: tuple[int, ...]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The axes from the slowest to the fastest, and the permutation back."""
     order = tuple(sorted(range(len(strides)), key=lambda axis: -abs(strides[axis])))
     return order, tuple(map(order.index, range(len(order))))

@@ -1,7 +1,7 @@
 """PyTorch tensors on our kernels, without autograd."""
 
 import ctypes
-from functools import partial
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,10 @@ import torch
 from onnx_act_kernels.errors import InputError, InputTypeError
 
 from ..build import host
-from ..cuda import launcher
 from ..definitions.activation import Entry
+from .gpu_calls import GpuLibrary
 from .numpy_arrays import NUMPY, OWN_THREADS
-from .strides import Array, Library
+from .strides import Array
 
 _NAMES = {value: str(value).removeprefix("torch.") for value in vars(torch).values() if type(value) is torch.dtype}
 
@@ -31,12 +31,17 @@ def _openmp_address() -> int:
 OPENMP = _openmp_address()
 
 
-class Torch(Library):
+class Torch(GpuLibrary):
+    # Methods around these would add a tenth to a small call on a GPU.
+    address, empty_like = staticmethod(torch.Tensor.data_ptr), staticmethod(torch.empty_like)
+
     def array(self, name: str, value: Any, x: Array = None) -> Array:
         if not isinstance(value, torch.Tensor) or value.layout != torch.strided or value.is_nested:
             raise InputTypeError(f"{name} must be a dense tensor, not {type(value).__name__}")
         if not (value.is_cpu or value.is_cuda):
             raise InputError(f"{name} is on {value.device}, but the kernels are for the CPU and CUDA")
+        if value.is_cuda and torch.version.hip:
+            raise InputError(f"{name} is on an AMD GPU, but the kernels are for the CPU and NVIDIA's GPUs")
         if x is not None and value.get_device() != x.get_device():
             raise InputError(f"{name} is on {value.device}, but x is on {x.device}")
         return value.resolve_neg() if value.is_neg() else value
@@ -51,9 +56,6 @@ class Torch(Library):
 
     def dtype(self, array: Array) -> str:
         return _NAMES[array.dtype]
-
-    def address(self, array: Array) -> int:
-        return array.data_ptr()
 
     def byte_strides(self, array: Array) -> tuple[int, ...]:
         return tuple(stride * array.itemsize for stride in array.stride())
@@ -73,20 +75,30 @@ class Torch(Library):
     def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
         return array.sum(axes, keepdim=True, dtype=torch.float64)
 
+    def layout(self, array: Array) -> Hashable:
+        return array.dtype, array.shape, array.stride(), array.device, array.is_neg()
+
+    def gpu_of(self, array: Any) -> int | None:
+        is_on_nvidia = isinstance(array, torch.Tensor) and array.is_cuda and not torch.version.hip
+        return array.get_device() if is_on_nvidia and array.layout == torch.strided and not array.is_neg() else None
+
+    def stream(self, gpu: int) -> int:
+        return torch._C._cuda_getCurrentRawStream(gpu)  # the public way builds an object, at several microseconds
+
+    def note_writing(self, array: Array) -> None:
+        torch._C._increment_version((array,))  # so that autograd notices, if it saved this tensor
+
     def launch(self, entry: Entry, inputs: tuple, outputs: tuple, sizes: tuple[int, int, int], params: tuple) -> None:
-        sources, targets = tuple(map(self.address, inputs)), tuple(map(self.address, outputs))
-        if outputs[0].is_cpu:
-            host.launcher(entry)(sources, targets, params, sizes, torch.get_num_threads(), OPENMP)
+        if not outputs[0].is_cpu:
+            self.launch_on_gpu(entry, (*inputs, *outputs), sizes, params)
             return
-        device = outputs[0].get_device()
-        # The public way to the stream builds an object, at several microseconds.
-        queue = launcher.Queue(device, torch._C._cuda_getCurrentRawStream(device))
-        launcher.launch(entry, [*sources, *targets], sizes, params, queue, partial(self.scratch, outputs[0]))
+        sources, targets = tuple(map(self.address, inputs)), tuple(map(self.address, outputs))
+        host.launcher(entry)(sources, targets, params, sizes, torch.get_num_threads(), OPENMP)
 
     def check_writable(self, out: Any, x: Array) -> None:
         if self.array("out", out, x) is not out:
             raise InputError("out is a negated view, which cannot be written")
-        torch.autograd.graph.increment_version(out)  # so that autograd notices, if it saved this tensor
+        self.note_writing(out)
 
 
 TORCH = Torch()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from onnx_act_kernels import targets, worker
-from onnx_act_kernels.dtypes import DTYPES, FLOAT_TYPES
+from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.errors import InputError
 from onnx_act_kernels.targets import TARGETS, Target
 
@@ -33,7 +33,7 @@ def compile_bundle(
 ) -> manifest.Bundle:
     """Build a bundle in a scratch folder, then move it into `destination`. An empty choice means all."""
     is_cuda = re.fullmatch(r"cuda-sm_\d{1,4}(,(cuda-)?sm_\d{1,4})*", target)
-    available = FLOAT_TYPES if is_cuda else tuple(DTYPES)
+    available = tuple(DTYPES)
     if unknown := set(dtypes) - set(available):
         raise InputError(f"{target} has no {min(unknown)} kernels; choose from {', '.join(available)}")
     in_order = [direction for direction in DIRECTIONS if direction in (directions or DIRECTIONS)]

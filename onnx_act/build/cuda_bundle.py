@@ -1,136 +1,102 @@
 """Builds CUDA bundles: source, cubins, PTX and a header of launchers."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
-from onnx_act_kernels import cache, worker
+from onnx_act_kernels import cache, processors, worker
 from onnx_act_kernels.cuda import geometry, nvrtc
+from onnx_act_kernels.cuda.architectures import images_for
 from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.errors import InputError, MissingToolError
-from onnx_act_kernels.kernel import c_name
 
 from ..definitions.activation import Entry
-from . import cached, manifest, signatures
+from . import cached, cuda_header, manifest
 
 SOURCE = "onnx_act.cu"
-LAUNCH_CONVENTION = 1
+KERNEL_START = 'extern "C"'
+LAUNCH_CONVENTION = 2
 """Changes when `geometry` does, since the Python launcher can then no longer drive an earlier bundle's kernels."""
-HEADER = """\
-/* Launchers for the onnx-act CUDA kernels, for C and C++. Link with -lcuda.
- *
- * Load onnx_act_sm_XX.cubin (or, for a newer GPU, a .ptx) with cuModuleLoad, and pass the module to each launcher.
- * They queue their work on the stream and return the driver's status. All pointers are to device memory.
-{conventions}
- * A broadcast input's gradient needs `partials`: device scratch of as many bytes as its _workspace function says.
- */
-#ifndef ONNX_ACT_CUDA_H
-#define ONNX_ACT_CUDA_H
-
-#include <cuda.h>
-#include <stddef.h>
-#include <stdint.h>
-
-static inline int64_t onnx_act_min(int64_t a, int64_t b) {{ return a < b ? a : b; }}
-static inline int64_t onnx_act_positive(int64_t a) {{ return a < 1 ? 1 : a; }}
-
-static inline CUresult onnx_act_launch(CUmodule module, const char *name, int64_t blocks, unsigned threads,
-                                       CUstream stream, void **arguments) {{
-    CUfunction function;
-    CUresult status;
-    if (!blocks) return CUDA_SUCCESS;
-    if (blocks > INT32_MAX) return CUDA_ERROR_INVALID_VALUE;
-    status = cuModuleGetFunction(&function, module, name);
-    if (status) return status;
-    return cuLaunchKernel(function, (unsigned)blocks, 1, 1, threads, 1, 1, 0, stream, arguments, NULL);
-}}
-
-{launchers}
-#endif
-"""
 
 
 def build(chosen: list[Entry], architectures: list[int], folder: Path) -> None:
     from ..definitions import formulas
 
     nvrtc.check_architectures(architectures)
-    tools = cache.tool_versions("apache-tvm") | {"nvrtc": nvrtc.version()}
+    tools = cache.tool_versions("apache-tvm")
     worker.call("cuda.codegen", "write_source", [([formulas.kernel(entry) for entry in chosen], folder / SOURCE)])
-    source = (folder / SOURCE).read_bytes()
-    with ThreadPoolExecutor() as pool:
-        compiled = pool.map(lambda architecture: nvrtc.compile_source(source, architecture), architectures)
-        for architecture, (cubin, ptx) in zip(architectures, compiled, strict=True):
-            (folder / f"onnx_act_sm_{architecture}.cubin").write_bytes(cubin)
-            (folder / f"onnx_act_sm_{architecture}.ptx").write_bytes(ptx)
-    header = HEADER.format(conventions=signatures.CONVENTIONS, launchers="\n".join(map(_launcher, chosen)))
-    (folder / "onnx_act_cuda.h").write_text(header)
-    name = ",".join(f"cuda-sm_{architecture}" for architecture in architectures)
-    target = {"name": name, "architectures": architectures, "launch_convention": LAUNCH_CONVENTION}
-    manifest.write(folder, target, {entry: _geometry(entry) for entry in chosen}, tools)
+    _complete(chosen, architectures, folder, tools)
 
 
-def for_one_kernel(entry: Entry, architecture: int) -> Path:
-    """A bundle with just this entry, from the cache."""
+def for_one_kernel(entry: Entry, gpu: int) -> Path:
+    """A bundle with just this entry, for the GPU of that architecture, from the cache."""
+    return _cached(entry, gpu, [], lambda architecture, folder: build([entry], [architecture], folder))
 
-    def announce_and_build(folder: Path) -> None:
+
+def recompiled(bundle: manifest.Bundle, entry: Entry, gpu: int) -> Path:
+    """The same from a bundle's source, which needs no TVM."""
+
+    def compile_part(architecture: int, folder: Path) -> None:
+        (folder / SOURCE).write_text(source_of([entry], (bundle.folder / SOURCE).read_text()))
+        _complete([entry], [architecture], folder, bundle.tools)
+
+    return _cached(entry, gpu, [bundle.folder / SOURCE], compile_part)
+
+
+def source_of(chosen: list[Entry], source: str) -> str:
+    """A bundle's source without the kernels of its other entries."""
+    symbols = [
+        geometry.symbol(entry.kernel_name, launch.layout)
+        for entry in chosen
+        for launch in geometry.symbolic_plan(entry.signature, DTYPES[entry.dtype]).launches
+    ]
+    preamble, *kernels = source.split(KERNEL_START)
+    kept = [kernel for kernel in kernels if any(f" {symbol}(" in kernel for symbol in symbols)]
+    return KERNEL_START.join([preamble, *kept])
+
+
+def image_path(folder: Path, architecture: int, kind: str) -> Path:
+    return folder / f"onnx_act_sm_{architecture}.{kind}"
+
+
+def check_launchable(bundle: manifest.Bundle) -> None:
+    if not bundle.is_cuda:
+        raise InputError(f"{bundle.folder} is not a CUDA bundle")
+    if bundle.target.get("launch_convention") != LAUNCH_CONVENTION:
+        raise InputError(
+            f"another release compiled {bundle.folder}, and only the bundle's own C header can launch its kernels; "
+            f"run `onnx-act compile --target {bundle.target['name']}` again"
+        )
+
+
+def _cached(entry: Entry, gpu: int, sources: list[Path], fill: Callable[[int, Path], None]) -> Path:
+    known = nvrtc.known_architectures()
+    images = images_for(gpu, known)
+    if not images:
+        raise MissingToolError(
+            f"this GPU is sm_{gpu}, but NVRTC {nvrtc.version()} starts at sm_{min(known)}; "
+            "the cuda12 extra starts at sm_50"
+        )
+    architecture, _ = images[0]
+
+    def announce_and_fill(folder: Path) -> None:
         cached.announce([entry], f"sm_{architecture}")
-        build([entry], [architecture], folder)
+        fill(architecture, folder)
 
     label = f"{entry.kernel_name}-cuda-sm_{architecture}"
-    return cached.folder(label, nvrtc.version(), [Path(__file__)], announce_and_build)
+    return cached.folder(label, nvrtc.version(), [Path(__file__), *sources], announce_and_fill)
 
 
-def image_for(bundle: manifest.Bundle, architecture: int) -> bytes:
-    """A cubin runs on later GPUs of its own generation. The driver compiles PTX for later generations."""
-    if bundle.target.get("launch_convention") != LAUNCH_CONVENTION:
-        raise InputError(f"{bundle.folder} is not a CUDA bundle that this release can launch")
-    usable = [built for built in bundle.target["architectures"] if built <= architecture]
-    if not usable:
-        raise MissingToolError(f"{bundle.folder} is for {bundle.target['name']}, but this GPU is sm_{architecture}")
-    kind = "cubin" if max(usable) // 10 == architecture // 10 else "ptx"
-    return (bundle.folder / f"onnx_act_sm_{max(usable)}.{kind}").read_bytes()
-
-
-def _plan(entry: Entry) -> tuple[list[geometry.Launch], geometry.Size]:
-    return geometry.symbolic_plan(entry.signature, DTYPES[entry.dtype].size)
-
-
-def _geometry(entry: Entry) -> dict[str, Any]:
-    """Sizes and grids are C expressions over the launcher's sizes."""
-    launches, partials = _plan(entry)
-    described = [
-        {
-            "symbol": geometry.symbol(entry.kernel_name, launch.layout),
-            "arguments": [*geometry.pointers(launch.layout, entry.signature), *launch.sizes, *entry.params],
-            "sizes": {name: str(size) for name, size in launch.sizes.items()},
-            "blocks": str(launch.blocks),
-            "threads": launch.threads,
-        }
-        for launch in launches
-    ]
-    return {"launches": described, "partial_sums": str(partials) if partials else 0}
-
-
-def _launcher(entry: Entry) -> str:
-    (launches, partials), name = _plan(entry), f"onnx_act_cuda_{entry.name}"
-    declared = ["CUmodule module", *map(str, signatures.arguments(entry, size_type="int64_t"))]
-    if partials:
-        declared.append(f"void *{c_name(geometry.PARTIALS)}")
-    lines = [signatures.comment(entry), f"static inline CUresult {name}({', '.join(declared)}, CUstream stream) {{"]
-    lines.append("    CUresult status = CUDA_SUCCESS;")
-    for launch in launches:
-        arguments = list(map(c_name, geometry.pointers(launch.layout, entry.signature)))
-        arguments += [*(f"sizes[{at}]" for at in range(len(launch.sizes))), *map(c_name, entry.params)]
-        symbol, grid = geometry.symbol(entry.kernel_name, launch.layout), f"{launch.blocks}, {launch.threads}"
-        lines += [
-            "    if (!status) {",
-            f"        int64_t sizes[] = {{{', '.join(map(str, launch.sizes.values()))}}};",
-            f"        void *arguments[] = {{{', '.join(f'&{argument}' for argument in arguments)}}};",
-            f'        status = onnx_act_launch(module, "{symbol}", {grid}, stream, arguments);',
-            "    }",
-        ]
-    lines += ["    return status;", "}", ""]
-    if partials:
-        lines.append(f"static inline size_t {name}_workspace(int64_t outer, int64_t channels, int64_t inner) {{")
-        lines += [f"    return sizeof(double) * (size_t){partials};", "}", ""]
-    return "\n".join(lines)
+def _complete(chosen: list[Entry], architectures: list[int], folder: Path, tools: dict[str, str]) -> None:
+    """Add everything else to a folder that has the source."""
+    source = (folder / SOURCE).read_bytes()
+    with ThreadPoolExecutor(processors.usable()) as pool:
+        compiled = pool.map(lambda architecture: nvrtc.compile_source(source, architecture), architectures)
+        for architecture, (cubin, ptx) in zip(architectures, compiled, strict=True):
+            image_path(folder, architecture, "cubin").write_bytes(cubin)
+            image_path(folder, architecture, "ptx").write_bytes(ptx)
+    (folder / "onnx_act_cuda.h").write_text(cuda_header.text(chosen))
+    name = ",".join(f"cuda-sm_{architecture}" for architecture in architectures)
+    target = {"name": name, "architectures": architectures, "launch_convention": LAUNCH_CONVENTION}
+    kernels = {entry: cuda_header.described_launches(entry) for entry in chosen}
+    manifest.write(folder, target, kernels, tools | {"nvrtc": nvrtc.version()})

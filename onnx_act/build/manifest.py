@@ -22,6 +22,8 @@ class Bundle:
     folder: Path
     target: dict[str, Any]
     entries: list[Entry]
+    tools: dict[str, str]
+    """The version of each one that built it."""
 
     @property
     def is_cuda(self) -> bool:
@@ -80,7 +82,8 @@ def read(path: str | os.PathLike) -> Bundle:
             if files.sha256(file) != digest:
                 raise InputError(f"the bundle {folder} is damaged: {name} does not match its hash")
         known = {entry.name: entry for entry in entries(_activations(document.get("definitions", {})))}
-        return Bundle(folder, dict(document["target"]), [known[kernel["name"]] for kernel in document["kernels"]])
+        held = [known[kernel["name"]] for kernel in document["kernels"]]
+        return Bundle(folder, dict(document["target"]), held, dict(document["tools"]))
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(f"the bundle {folder} is damaged: its manifest lacks or garbles {error}") from error
 

@@ -1,106 +1,96 @@
-"""Packs arguments and launches the CUDA kernels of a bundle."""
+"""Packs arguments and launches the CUDA kernels."""
 
 import ctypes
 import os
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from onnx_act_kernels.cuda import geometry
 from onnx_act_kernels.dtypes import DTYPES
-from onnx_act_kernels.errors import InputError, InputTypeError
+from onnx_act_kernels.errors import MissingToolError
 
 from ..definitions.activation import Entry
 from . import driver
 
 _chosen_bundle: Path | None = None
-
-
-class Queue(NamedTuple):
-    device: int
-    stream: int
+choices_made = 0
+"""How often `use_bundle` was called. Whoever keeps a job must drop it when this changes."""
 
 
 def use_bundle(folder: str | os.PathLike | None) -> None:
     """Take the CUDA kernels from a bundle that `onnx-act compile` made, instead of compiling them on first use."""
-    global _chosen_bundle
+    from . import loading
+
+    global _chosen_bundle, choices_made
     _chosen_bundle = None if folder is None else Path(folder).absolute()
-    _load.cache_clear()
-    _prepare.cache_clear()
+    choices_made += 1
+    loading.forget()
+    prepare.cache_clear()
+    obstacle.cache_clear()
 
 
-def argument_codes(entry: Entry, launch: geometry.Launch) -> str:
-    """One `struct` code per argument of the kernel."""
-    pointers, real = geometry.pointers(launch.layout, entry.signature), "d" if entry.computing == "float64" else "f"
-    return "P" * len(pointers) + "q" * len(launch.sizes) + real * len(entry.params)
+class Job:
+    """The launches of one entry at one shape. Only the addresses, the parameters and the stream change."""
 
+    def __init__(self, entry: Entry, sizes: tuple[int, int, int], device: driver.Device, narrow: bool) -> None:
+        self._device, self._lock = device, threading.Lock()
+        plan = geometry.plan(entry.signature, DTYPES[entry.dtype], sizes, narrow)
+        self.partial_sums: int = plan.partial_sums
+        arrays = [*entry.inputs, *entry.outputs]
+        if self.partial_sums:
+            arrays.append(geometry.PARTIALS)
+        # The kernels' arguments are in one buffer: the arrays, the parameters, then a null pointer for unused partials.
+        codes = "P" * len(arrays) + ("d" if entry.computing == "float64" else "f") * len(entry.params)
+        self._pack = struct.Struct(codes).pack_into
+        self._buffer = ctypes.create_string_buffer(struct.calcsize(codes + "P"))
+        *places, null = (ctypes.addressof(self._buffer) + offset for offset in _offsets(codes + "P"))
+        array_places, parameter_places = dict(zip(arrays, places, strict=False)), places[len(arrays) :]
+        module, self._sizes, self._launches = _module(device, entry), [], []
+        for launch in plan.launches:
+            if not launch.blocks:
+                continue
+            values = [ctypes.c_int64(size) for size in launch.sizes.values()]
+            self._sizes += values
+            pointers = [array_places.get(name, null) for name in geometry.pointers(launch.layout, entry.signature)]
+            arguments = [*pointers, *map(ctypes.addressof, values), *parameter_places]
+            function = device.function(module, geometry.symbol(entry.kernel_name, launch.layout))
+            self._launches.append(driver.ReadyLaunch(function, launch.blocks, launch.threads, arguments))
 
-def argument_offsets(codes: str) -> list[int]:
-    return [struct.calcsize(codes[: at + 1]) - struct.calcsize(code) for at, code in enumerate(codes)]
+    def run(self, addresses: list[int], params: Sequence[float], stream: int) -> None:
+        """Returns without waiting for the GPU.
 
-
-class _Call:
-    """One kernel at one shape, with a buffer for its arguments."""
-
-    def __init__(self, entry: Entry, launch: geometry.Launch, device: driver.Device) -> None:
-        self.device, self.launch, self.sizes = device, launch, tuple(launch.sizes.values())
-        self.function = device.function(_module(device, entry), geometry.symbol(entry.kernel_name, launch.layout))
-        names = (*entry.inputs, *entry.outputs, geometry.PARTIALS)
-        self.arrays = [names.index(name) for name in geometry.pointers(launch.layout, entry.signature)]
-        codes = argument_codes(entry, launch)
-        self.packer, self.lock = struct.Struct(codes), threading.Lock()
-        self.buffer = ctypes.create_string_buffer(self.packer.size)
-        self.table = (ctypes.c_void_p * len(codes))(
-            *(ctypes.addressof(self.buffer) + at for at in argument_offsets(codes))
-        )
-
-    def __call__(self, addresses: list, params: tuple, stream: int) -> None:
-        with self.lock:  # the driver copies the arguments before it returns
-            self.packer.pack_into(self.buffer, 0, *[addresses[at] for at in self.arrays], *self.sizes, *params)
-            self.device.launch(
-                self.function, self.launch.blocks, self.launch.threads, stream, ctypes.addressof(self.table)
-            )
-
-
-def launch(
-    entry: Entry, addresses: list[int], sizes: tuple, params: tuple, queue: Queue, allocate: Callable[[int], tuple]
-) -> None:
-    """`addresses` are those of the inputs and outputs. Returns without waiting for the GPU.
-
-    `allocate` gives an array of that many float64 values and its address. Its allocator keeps it for the stream's work.
-    """
-    calls, partial_sums = _prepare(entry, sizes, queue.device)
-    if entry.signature.summed_outputs:
-        _kept_until_queued, address = allocate(partial_sums)
-        addresses = [*addresses, address]
-    for call in calls:
-        call(addresses, params, queue.stream)
+        The addresses are those of the inputs, the outputs and, if there are `partial_sums`, room for as many float64.
+        """
+        with self._lock:  # the driver copies the arguments before it returns
+            self._pack(self._buffer, 0, *addresses, *params)
+            self._device.launch(self._launches, stream)
 
 
 @lru_cache(maxsize=4096)
-def _prepare(entry: Entry, sizes: tuple[int, int, int], ordinal: int) -> tuple[list[_Call], int]:
-    if entry.quantized:
-        raise InputTypeError(f"there are no {entry.dtype} kernels for CUDA")
-    launches, partial_sums = geometry.plan(entry.signature, DTYPES[entry.dtype].size, *sizes)
-    return [_Call(entry, launch, driver.device(ordinal)) for launch in launches if launch.blocks], partial_sums
-
-
-def _module(device: driver.Device, entry: Entry) -> Any:
-    from ..build import cuda_bundle
-
-    chosen = _chosen_bundle or os.environ.get("ONNX_ACT_CUDA_BUNDLE")
-    module, held = _load(device, chosen or cuda_bundle.for_one_kernel(entry, device.architecture))
-    if entry not in held:
-        raise InputError(f"the CUDA bundle was compiled without {entry.name}")
-    return module
+def prepare(entry: Entry, sizes: tuple[int, int, int], ordinal: int, narrow: bool = False) -> Job:
+    """With `narrow`, the broadcast inputs and their gradients have the 16-bit type of x."""
+    return Job(entry, sizes, driver.device(ordinal), narrow)
 
 
 @cache
-def _load(device: driver.Device, folder: str | Path) -> tuple[Any, list[Entry]]:
-    from ..build import cuda_bundle, manifest
+def obstacle(entry: Entry, ordinal: int) -> str | None:
+    """Why the entry cannot run on that GPU, if it cannot."""
+    try:
+        _module(driver.device(ordinal), entry)
+    except MissingToolError as error:
+        return str(error)
+    return None
 
-    bundle = manifest.read(folder)
-    return device.load(cuda_bundle.image_for(bundle, device.architecture)), bundle.entries
+
+def _offsets(codes: str) -> list[int]:
+    return [struct.calcsize(codes[: at + 1]) - struct.calcsize(code) for at, code in enumerate(codes)]
+
+
+def _module(device: driver.Device, entry: Entry) -> object:
+    from . import loading
+
+    chosen = _chosen_bundle or os.environ.get("ONNX_ACT_CUDA_BUNDLE")
+    return loading.module(device, entry, Path(chosen) if chosen else None)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from onnx_act_kernels.errors import InputError
 
-from . import eligibility, kernels, operators, stock
+from . import eligibility, gpus, kernels, operators, stock
 from .autograd import saving_input
 from .kernels import CHANNEL_AXIS, Settings
 
@@ -21,6 +21,8 @@ def apply(settings: Settings, x: Tensor, *others: Tensor, in_place: bool = False
         served = eligibility.suits_registered_operators(x, *others)
     else:
         served = eligibility.suits_kernels(x, *others) and (not in_place or eligibility.can_overwrite(x))
+    if served and x.is_cuda:
+        served = gpus.serves(settings, x, compiling)
     if not served or (others and not _are_like_x(settings.key, x, others)):
         return stock.apply(settings, (x, *others), in_place)
     if others:

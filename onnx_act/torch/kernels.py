@@ -15,6 +15,7 @@ from onnx_act_kernels.dtypes import FLOAT_TYPES
 from onnx_act_kernels.host import Launcher
 
 from ..arrays import strides
+from ..arrays.gpu_calls import GpuCalls
 from ..arrays.torch_tensors import OPENMP, TORCH
 from ..build import host
 from ..definitions import broadcasting
@@ -51,6 +52,7 @@ class _Pass:
         self.entry, self.computing = entry, getattr(torch, entry.computing)
         self.element_count, self.has_broadcasts = len(entry.signature.elements), bool(entry.signature.broadcasts)
         self.further_outputs = entry.signature.element_outputs[1:]
+        self.on_gpu = GpuCalls(TORCH, entry.activation, entry.direction, [entry.dtype])
 
     @cached_property
     def launch(self) -> Launcher:
@@ -69,6 +71,8 @@ def run(
     (key, params, axis), x = settings, tensors[0]
     inputs = tensors if dy is None else (dy, *tensors)
     chosen = _pass(key, "forward" if dy is None else "backward", x.dtype)
+    if x.is_cuda and (results := chosen.on_gpu.run(inputs, params, x if in_place else None, axis)):
+        return results
     outputs = [x if in_place else empty_like(x)]
     sizes = _sizes(chosen, x, inputs, axis)
     if sizes is None:

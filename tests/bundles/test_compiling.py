@@ -59,7 +59,7 @@ def test_the_manifest(built):
         (["--target", "armv7", "--os", "macos"], "not for macos"),
         (["--target", "wasm32", "--native-float16"], "an option of aarch64"),
         (["--target", "host", "--dtype", "int8", "--direction", "backward"], "leave no kernels"),
-        (["--target", "cuda-sm_90", "--dtype", "int8"], "has no int8 kernels"),
+        (["--target", "cuda-sm_90", "--cpu", "znver4"], "are for CPU targets"),
     ],
 )
 def test_a_bad_request_leaves_the_earlier_bundle_whole(options, cause, small, built, capsys):

@@ -15,6 +15,9 @@ template <class T> static T min(T a, T b) { return a < b ? a : b; }
 template <class T> static T max(T a, T b) { return a > b ? a : b; }
 static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 static double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
+static float fabsf(float x) { return __builtin_fabsf(x); }
+static float rint(float x) { return __builtin_rintf(x); }
+static double rint(double x) { return __builtin_rint(x); }
 static float sqrt(float x) { return __builtin_sqrtf(x); }
 static double sqrt(double x) { return __builtin_sqrt(x); }
 
@@ -28,10 +31,13 @@ static void onnx_act_store(void *to, uint64_t x, uint64_t y) { ((ulonglong2 *)to
 
 static float onnx_act_from_f16(uint16_t h) { return __builtin_bit_cast(_Float16, h); }
 static uint16_t onnx_act_to_f16(float f) { return __builtin_bit_cast(uint16_t, (_Float16)f); }
-static uint16_t onnx_act_to_bf16(float f) {
-    uint32_t word = __builtin_bit_cast(uint32_t, f);
-    return f != f ? 0x7FFF : (word + 0x7FFF + (word >> 16 & 1)) >> 16;
-}
+
+// A GPU's quick instructions may be 2 ULP off, and flush subnormals. These do both.
+static float flushed(float x) { return __builtin_fabsf(x) < 0x1p-126f ? x * 0 : x; }
+static float roughly(float x) { return x == 1 ? x : x * (1 - 0x1p-23f); }
+static float onnx_act_quick_exp2(float x) { return flushed(roughly(__builtin_exp2f(x))); }
+static float onnx_act_quick_reciprocal(float x) { return flushed(roughly(1 / flushed(x))); }
+static float onnx_act_quick_divide(float a, float b) { return roughly(a / b); }
 
 enum { MAX_THREADS = 1024, STACK = 1 << 15 };
 static jmp_buf scheduler, waiting[MAX_THREADS];

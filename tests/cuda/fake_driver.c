@@ -16,21 +16,25 @@ int cuDeviceGetName(char *name, int size, int device) { return strcpy(name, "Emu
 int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = attribute == MAJOR ? 9 : 0, OK; }
 int cuCtxPushCurrent(void *context) { return depth++, context == &primary ? OK : INVALID_CONTEXT; }
 int cuCtxPopCurrent(void **context) { return depth--, *context = &primary, OK; }
+int cuCtxGetCurrent(void **context) { return *context = depth ? &primary : NULL, OK; }
+int cuDriverGetVersion(int *version) { return *version = 12060, OK; }
 int cuModuleLoadData(void **module, const char *image) { return memcmp(image, "\177ELF", 4) ? INVALID_IMAGE : OK; }
-int cuModuleGetFunction(void **found, void *module, const char *name) { return !(*found = emulator_find(name)) * NOT_FOUND; }
+int cuModuleGetFunction(void **found, void *module, const char *name) { return (*found = emulator_find(name)) ? OK : NOT_FOUND; }
 
-int cuLaunchKernel(void *kernel, unsigned blocks, unsigned y, unsigned z, unsigned threads, unsigned ty, unsigned tz,
-                   unsigned shared, void *stream, void **arguments, void **extra) {
+typedef struct { unsigned grid[3], block[3], shared; void *stream, *attributes; unsigned attribute_count; } configuration;
+
+int cuLaunchKernelEx(const configuration *given, void *kernel, void **arguments, void **extra) {
     if (depth != 1) return INVALID_CONTEXT;
-    if (stream != (void *)STREAM || y * z * ty * tz != 1 || shared || extra) return INVALID_HANDLE;
-    emulator_launch(kernel, blocks, threads, arguments);
+    int is_linear = given->grid[1] * given->grid[2] * given->block[1] * given->block[2] == 1;
+    if (given->stream != (void *)STREAM || !is_linear || given->shared || given->attribute_count || extra) return INVALID_HANDLE;
+    emulator_launch(kernel, given->grid[0], given->block[0], arguments);
     return OK;
 }
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long long flags, int *status) {
 #define OFFER(offered) if (!strcmp(name, #offered)) return *function = offered, OK;
     OFFER(cuInit) OFFER(cuDeviceGet) OFFER(cuDevicePrimaryCtxRetain) OFFER(cuDeviceGetName) OFFER(cuDeviceGetAttribute)
-    OFFER(cuCtxPushCurrent) OFFER(cuCtxPopCurrent) OFFER(cuModuleLoadData) OFFER(cuModuleGetFunction)
-    OFFER(cuLaunchKernel)
-    return *function = NULL, OK;
+    OFFER(cuCtxPushCurrent) OFFER(cuCtxPopCurrent) OFFER(cuCtxGetCurrent) OFFER(cuDriverGetVersion)
+    OFFER(cuModuleLoadData) OFFER(cuModuleGetFunction) OFFER(cuLaunchKernelEx)
+    return *function = strcmp(name, "cuGetProcAddress") ? NULL : cuGetProcAddress_v2, OK;
 }

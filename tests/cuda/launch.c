@@ -20,9 +20,13 @@ int main(int argc, char **argv) {
 
     CHECK(!onnx_act_cuda_leaky_relu_f32(module, x, y, N, 0.25f, NULL) && !cuCtxSynchronize());
     CHECK(y[0] == -0.5f && y[N - 1] == -0.5f);
+    int8_t *codes = (int8_t *)y;
+    codes[0] = -11, codes[1] = 9;
+    CHECK(!onnx_act_cuda_leaky_relu_i8(module, codes, codes, 2, 1.0f, -3, 1.0f, 5, 0.25f, NULL) && !cuCtxSynchronize());
+    CHECK(codes[0] == 3 && codes[1] == 17);
     for (int inner = 1; inner <= 100; inner *= 100) {
         size_t bytes = onnx_act_cuda_prelu_backward_f32_workspace(N / 3 / inner, 3, inner);
-        CHECK(!cuMemAllocManaged(&partials, bytes, CU_MEM_ATTACH_GLOBAL));
+        CHECK(!cuMemAllocManaged(&partials, bytes ? bytes : 1, CU_MEM_ATTACH_GLOBAL));
         CHECK(!onnx_act_cuda_prelu_backward_f32(module, x, x, slope, y, dslope, N / 3 / inner, 3, inner,
                                                 (void *)partials, NULL));
         CHECK(!cuCtxSynchronize());

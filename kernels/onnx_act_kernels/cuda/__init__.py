@@ -1,1 +1,1 @@
-"""CUDA schedules and their launch geometry. Only `geometry` and `nvrtc` can be imported without TVM."""
+"""CUDA schedules and their launch geometry. `architectures`, `geometry`, `nvrtc` and `sizes` need no TVM."""

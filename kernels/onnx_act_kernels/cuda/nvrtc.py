@@ -4,8 +4,7 @@ from typing import Any
 
 from ..errors import InputError, MissingToolError
 
-INSTALL = "pip install 'onnx-act[cuda]'"
-OLDEST = 80
+INSTALL = "install the cuda extra for CUDA 13, or the cuda12 extra for CUDA 12"
 
 
 def _nvrtc() -> Any:
@@ -28,10 +27,15 @@ def version() -> str:
     return ".".join(map(str, _checked(*_nvrtc().nvrtcVersion())))
 
 
+def known_architectures() -> list[int]:
+    return list(_checked(*_nvrtc().nvrtcGetSupportedArchs())[0])
+
+
 def check_architectures(architectures: list[int]) -> None:
-    known = [number for number in _checked(*_nvrtc().nvrtcGetSupportedArchs())[0] if number >= OLDEST]
+    known = known_architectures()
     if unknown := set(architectures) - set(known):
-        raise InputError(f"unknown target cuda-sm_{min(unknown)}; choose from sm_{', sm_'.join(map(str, known))}")
+        choices = ", ".join(f"sm_{architecture}" for architecture in known)
+        raise InputError(f"unknown target cuda-sm_{min(unknown)}; NVRTC {version()} has {choices}")
 
 
 def compile_source(source: bytes, architecture: int) -> tuple[bytes, bytes]:

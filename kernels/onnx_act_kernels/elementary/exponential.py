@@ -2,6 +2,7 @@
 
 Each writes its argument as n·ln 2 + r, with a whole n and |r| ≤ ln(2)/2, and approximates expm1(r) by a polynomial.
 With AVX-512, n may be in sixteenths, whose powers of two come from a table; r and the polynomial are then smaller.
+For a 16-bit result on a GPU, an instruction takes the place of all that.
 """
 
 from __future__ import annotations
@@ -104,9 +105,15 @@ def _reduced_by_avx512(x: Vector, rate: float = 1.0) -> tuple[_Avx512Exponent, V
     return exponent, _less_multiples(x, exponent.n, rate).limited_by_avx512(0.5)
 
 
+def _quick_exp(x: Vector, rate: float = 1.0) -> Vector:
+    """exp(rate·x) as the square of its root, which the instruction does not flush where the result is subnormal."""
+    root = (x * (rate / LN2 / 2)).quick_exp2()
+    return root * root
+
+
 def exp_up_to_zero(x: Vector) -> Vector:
     """For x ≤ 0 and NaN. Elsewhere the result is meaningless, but it never traps."""
-    if x.arithmetic.has_avx512:
+    if x.arithmetic.has_avx512 or x.arithmetic.approximates:
         return exp(x)
     x = x.at_least(FORMATS[x.element_type].exp_underflow)
     exponent = _Exponent(x, SUBNORMAL_LIFT)
@@ -115,6 +122,8 @@ def exp_up_to_zero(x: Vector) -> Vector:
 
 def exp(x: Vector, tail: Vector | None = None) -> Vector:
     """`tail` is a finite correction to x that is smaller than its spacing."""
+    if x.arithmetic.approximates:
+        return _quick_exp(x)
     if x.arithmetic.has_avx512:
         unlifted, r = _reduced_by_avx512(x)
         return unlifted.power(r if tail is None else r + tail)
@@ -131,6 +140,8 @@ def exp(x: Vector, tail: Vector | None = None) -> Vector:
 def sigmoid(x: Vector) -> Vector:
     """1/(1 + exp(−x)), with every term scaled down, so that exp(−x) stays in range while the result is above zero."""
     one, form = 2.0**-SUBNORMAL_LIFT, FORMATS[x.element_type]
+    if x.arithmetic.approximates:
+        return (x.mul_add(-1 / LN2, -SUBNORMAL_LIFT).quick_exp2() + one).quick_reciprocal() * one
     if x.arithmetic.has_avx512:
         unlifted, r = _reduced_by_avx512(x, rate=-1)
         power = unlifted.power(r, rate=-1, factor=one, precise=True)
@@ -144,6 +155,8 @@ def sigmoid(x: Vector) -> Vector:
 def gaussian(x: Vector) -> Vector:
     """exp(−x²/2), for x from 0 to 40. Rounding the square first would cost up to 100 ULP."""
     form, rate = FORMATS[x.element_type], -0.5
+    if x.arithmetic.approximates:
+        return _quick_exp(x * x, rate)
     if x.arithmetic.has_avx512:
         unlifted = _Avx512Exponent(x * x, LN2 / rate)
         return unlifted.power(_square_less_multiples(x, unlifted.n, rate), rate)
