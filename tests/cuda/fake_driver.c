@@ -32,6 +32,7 @@ int cuLaunchKernelEx(const configuration *given, void *kernel, void **arguments,
 }
 
 int cuGetProcAddress_v2(const char *name, void **function, int version, unsigned long long flags, int *status) {
+    if (status) *status = OK;
 #define OFFER(offered) if (!strcmp(name, #offered)) return *function = offered, OK;
     OFFER(cuInit) OFFER(cuDeviceGet) OFFER(cuDevicePrimaryCtxRetain) OFFER(cuDeviceGetName) OFFER(cuDeviceGetAttribute)
     OFFER(cuCtxPushCurrent) OFFER(cuCtxPopCurrent) OFFER(cuCtxGetCurrent) OFFER(cuDriverGetVersion)

@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 import onnx_act as oa
+from emulated_gpu import TWO_SUMS
+from onnx_act.build import manifest
 from onnx_act.definitions.catalogue import entries
 from onnx_act.validation.accuracy import judge
 from onnx_act.validation.bundles import gpu_transfers
@@ -29,20 +31,31 @@ def assert_bounds(batch, place, fetch):
     assert [check.describe() for check in checks if check.status != "pass"] == []
 
 
-@pytest.mark.parametrize("entry", entries(dtypes=FLOAT_TYPES), ids=lambda entry: entry.name)
+def own_entries():
+    """A user's own activation must be in the bundle, if there is one."""
+    bundle = os.environ.get("ONNX_ACT_CUDA_BUNDLE")
+    if not bundle:
+        return entries([TWO_SUMS])
+    return [entry for entry in manifest.read(bundle).entries if entry.activation.user_graph]
+
+
+@pytest.mark.parametrize("entry", entries() + own_entries(), ids=lambda entry: entry.name)
 def test_the_bounds_on_torch_tensors(entry):
     batch = list(cases(entry, 8192))
     assert_bounds([case for at, case in enumerate(batch) if not case.prefix_of_first or at % 9 == 0], *gpu_transfers())
 
 
-@pytest.mark.parametrize("entry", entries(dtypes=("float32", "float16")), ids=lambda entry: entry.name)
+@pytest.mark.parametrize("entry", entries(dtypes=("float32", "float16", "uint8")), ids=lambda entry: entry.name)
 def test_the_bounds_on_cupy_arrays(entry):
     cupy = pytest.importorskip("cupy")
     assert_bounds(list(cases(entry, 8192, lengths=False)), cupy.asarray, cupy.asnumpy)
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES)
-@pytest.mark.parametrize("shape", [(8, 64, 3136), (70000, 64, 1), (1, 1, 3000001), (64, 512, 49), (3, 5, 70001)])
+@pytest.mark.parametrize(
+    "shape",
+    [(8, 64, 3136), (70000, 64, 1), (1, 1, 3000001), (64, 512, 49), (3, 5, 70001), (500000, 3, 1), (8, 200704, 1)],
+)
 def test_large_slope_gradients_are_right_and_repeatable(shape, dtype):
     (entry,) = entries(["prelu"], ["backward"], [dtype])
     tensors = channel_tensors(entry, shape, np.random.default_rng(0))
@@ -72,6 +85,39 @@ def test_strided_tensors_and_any_broadcast():
         expected = oa.reference.prelu_backward(view.cpu().numpy(), view.cpu().numpy(), slope.cpu().numpy())
         for actual, wanted in zip(oa.prelu_backward(view, view, slope), expected, strict=True):
             np.testing.assert_allclose(actual.cpu().numpy(), wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("memory_format", ["contiguous_format", "channels_last"])
+def test_a_16_bit_slope_gives_what_its_float32_copy_gives(dtype, memory_format):
+    x = torch.randn(8, 6, 20, 20, device="cuda").to(getattr(torch, dtype), memory_format=getattr(torch, memory_format))
+    slope = torch.rand(6, device="cuda").to(x.dtype)
+    wide_dx, wide_dslope = oa.prelu_backward(x, x, slope.float(), axis=1)
+    dx, dslope = oa.prelu_backward(x, x, slope, axis=1)
+    assert dx.stride() == x.stride()
+    assert torch.equal(dx, wide_dx) and torch.equal(dslope, wide_dslope.to(x.dtype))
+
+
+def test_autograd_notices_a_saved_tensor_that_was_overwritten():
+    for _ in range(2):  # the second call takes the short way
+        y = torch.randn(10, device="cuda", requires_grad=True).exp()
+        oa.elu(y.detach(), out=y.detach())
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            y.sum().backward()
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+def test_large_layers_run_our_kernels_and_train_as_pytorchs_do(compiled):
+    from onnx_act import torch as layers
+
+    x = torch.randn(48, 64, 56, 56, device="cuda")
+    results = []
+    for nn in (torch.nn, layers):
+        model = torch.nn.Sequential(nn.PReLU(64, init=0.3), nn.GELU(), nn.ELU(inplace=True), nn.Mish()).cuda()
+        y = (torch.compile(model, fullgraph=True) if compiled else model)(x)
+        results.append((y, *torch.autograd.grad(y.mean(), model[0].weight)))
+    assert compiled or "SavingInput" in y.grad_fn.name()
+    torch.testing.assert_close(*results)
 
 
 def test_runs_on_the_callers_stream_without_waiting():

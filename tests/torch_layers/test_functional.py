@@ -7,7 +7,7 @@ from onnx_act.definitions.catalogue import find
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
 from onnx_act.torch import functional as ours  # noqa: E402
-from onnx_act.torch import operators  # noqa: E402
+from onnx_act.torch import gpus, operators  # noqa: E402
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))]
 # Name, and the arguments after x. PReLU's is the number of channels that its weight has.
@@ -28,6 +28,11 @@ LAYOUTS = {
 }
 each_call = pytest.mark.parametrize(("name", "extra"), CALLS)
 each_device = pytest.mark.parametrize("device", DEVICES)
+
+
+@pytest.fixture(autouse=True)
+def our_kernels_on_small_gpu_tensors(monkeypatch):
+    monkeypatch.setattr(gpus, "FEWEST_ELEMENTS", 0)
 
 
 def inputs(extra, dtype=torch.float64, device="cpu", shape=(2, 3, 5, 7)):

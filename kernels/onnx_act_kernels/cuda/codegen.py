@@ -22,7 +22,7 @@ def write_source(kernels: list[Kernel], path: Path) -> None:
                 module = tvm.IRModule({geometry.symbol(kernel.name, launch.layout): schedule(kernel, launch)})
                 source = tvm.get_global_func("target.build.cuda")(module, target).inspect_source("cuda")
             definition = re.split(r'^(?=extern "C" __global__)', source, flags=re.MULTILINE)[-1]
-            if kernel.signature.summed_outputs and kernel.is_costly:
+            if kernel.signature.summed_outputs:
                 # Told that one block at a time will do, the assembler takes more registers and spills none.
                 bounds = f"__launch_bounds__({launch.threads}"
                 definition = definition.replace(bounds, f"{bounds}, 1")
