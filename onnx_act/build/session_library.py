@@ -13,6 +13,8 @@ from ..definitions.element_types import element_code
 from . import host, operators
 
 DOMAIN = "onnx_act.session"
+BLOCKED_CONCAT, MOST_JOINED = "BlockedConcat", 16
+"""The operator in `glue/blocked_concat.h`, and its limit of inputs."""
 _listed: set[str] = set()
 
 

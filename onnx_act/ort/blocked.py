@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from onnx import helper
 
+from ..build.session_library import MOST_JOINED
 from ..definitions.element_types import element_code
 from ..models.forms import Nodes
 from ..models.regions import Region
-from ..models.scope import Node, Scope, Type
+from ..models.scope import Node, Scope, Type, attributes, is_standard
 from . import blocked_operators
 from .blocked_operators import channels_of
 from .kernel_nodes import KernelNodes
@@ -65,7 +66,7 @@ class LayoutPass:
             elif node.output[0] in self.layout.stock_nodes:
                 nodes = self._as_stock_had_it(node)
             elif self.layout.stock_nodes:
-                nodes = self._follow(node)
+                nodes = self._follow(node) or self._join_inside_blocks(node)
             if nodes:
                 self.scope.replace(node, [*self._entries, *nodes])
                 self._entries = []
@@ -157,17 +158,42 @@ class LayoutPass:
             return None
         sources = list(node.input) if node.op_type == "Concat" else [node.input[0]]
         is_wanted = node.output[0] in self.wanted
+        is_cleared = True
         for name in sources:
             channels = channels_of(self.scope, name) or 0
             if name not in self.twins and (channels % ENTRY_MULTIPLE or not is_wanted):
                 return None
             if name in self.twins and channels % block_size() and name not in self.cleared:
-                return None
+                is_cleared = False
+        if not is_cleared and not self._only_feeds_concat(node):
+            return None
         moved.nodes[0].input[: len(sources)] = map(self._twin, sources)
         if not moved.is_blocked:
             return moved.nodes
-        self.cleared.update(node.output)
+        if is_cleared:
+            self.cleared.update(node.output)
         return self._leaving(moved.nodes, node.output)
+
+    def _only_feeds_concat(self, node: Node) -> bool:
+        """A Concat never reads padding that is not cleared, so a node before it may pass that on."""
+        readers = [reader for name in node.output for reader in self.scope.consumers[name]]
+        return node.op_type != "Concat" and all(is_standard(reader, "Concat") for reader in readers)
+
+    def _join_inside_blocks(self, node: Node) -> Nodes | None:
+        """For a Concat of channels whose inputs are not whole blocks, which ONNX Runtime cannot do in the layout."""
+        if not is_standard(node, "Concat") or attributes(node)["axis"] not in (1, -3) or len(node.input) > MOST_JOINED:
+            return None
+        if node.output[0] not in self.wanted or not self.made_blocked.issuperset(node.input):
+            return None
+        channels = [channels_of(self.scope, name) or 0 for name in node.input]
+        if not all(count > 0 and count % ENTRY_MULTIPLE == 0 for count in channels):
+            return None
+        if channels_of(self.scope, node.output[0]) != sum(channels):
+            return None
+        joined = self.kernels.blocked_concat(node, block_size(), channels)
+        joined.input[:] = map(self._twin, node.input)
+        self.cleared.update(node.output)
+        return self._leaving([joined], node.output)
 
 
 def declare(scope: Scope, types: dict[str, Type]) -> None:

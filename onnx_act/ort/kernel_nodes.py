@@ -1,5 +1,7 @@
 """Writes regions as nodes of the session's library, and remembers which kernels those need."""
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import helper
@@ -32,6 +34,13 @@ class KernelNodes:
 
     def blocked(self, region: Region, inputs: list[str], block: int, channels: int) -> Node:
         return self.node(region.entry, inputs, region.y, _scalars(region), _name(region), block, channels)
+
+    def blocked_concat(self, concat: Node, block: int, channels: list[int]) -> Node:
+        """`channels` are those of each input."""
+        import_domain(self._proto, session_library.DOMAIN, 1)
+        settings: dict[str, Any] = {"block": block, "channels": np.array(channels, np.int64).tobytes()}
+        op_type, domain = session_library.BLOCKED_CONCAT, session_library.DOMAIN
+        return helper.make_node(op_type, concat.input, concat.output, concat.name, domain=domain, **settings)
 
     def planar(self, region: Region) -> Nodes:
         scope, entry, names = region.scope, region.entry, list(region.inputs.elements)

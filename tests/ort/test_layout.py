@@ -52,6 +52,38 @@ def test_what_the_layout_cannot_hold_keeps_its_meaning(case):
     assert_same(between_convolutions(LEFT[case]), {"x": normal(2, 32, 10, 12)})
 
 
+def joining_net(widths):
+    """Each branch is a convolution, and the first is also pooled. Their sizes differ if those of x and z do."""
+    branches = " ".join(f"c{at} = Conv({'z' if at else 'x'}, w{at})" for at in range(len(widths)))
+    joined = ", ".join(["pooled", *(f"c{at}" for at in range(1, len(widths)))])
+    text = f"""g (float[N, 16, H, W] x, float[N, 16, P, Q] z) => (float[] y) {{ {branches}
+        pooled = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(c0) b = Concat<axis = 1>({joined})
+        c = Conv(b, last) y = Elu(c) }}"""
+    weights = {f"w{at}": abs(normal(width, 16, 1, 1, seed=at)) for at, width in enumerate(widths)}
+    return model(text, last=abs(normal(16, sum(widths), 1, 1)), **weights)
+
+
+@pytest.mark.parametrize("widths", [(20, 28), (12, 4, 20), (4, 32, 8, 24), (28, 12)])
+@pytest.mark.parametrize("size", [(1, 1), (7, 5), (40, 33)])
+def test_a_concat_inside_blocks_stays_in_the_layout(widths, size, monkeypatch):
+    final = final_graph(joining_net(widths), monkeypatch)
+    assert (final.count("BlockedConcat"), final.count("ReorderOutput")) == (1, 1)
+    feed = {"x": normal(2, 16, *size), "z": normal(2, 16, *size, seed=1)}
+    feed["x"][1, 3, 0, 0] = feed["z"][0, 5, -1, -1] = np.inf  # these put NaN in the padding of a block
+    assert not np.isnan(run(joining_net(widths), feed)[0]).any()
+    assert_same(joining_net(widths), feed)
+
+
+def test_a_concat_of_unequal_images_is_refused():
+    with pytest.raises(Exception, match="an input of Concat of shape"):
+        oa.InferenceSession(joining_net((20, 28))).run(None, {"x": normal(1, 16, 4, 4), "z": normal(1, 16, 4, 5)})
+
+
+@pytest.mark.parametrize("widths", [(18, 30), (4,) * 17])
+def test_other_concats_keep_their_meaning(widths):
+    assert_same(joining_net(widths), {"x": normal(2, 16, 3, 5), "z": normal(2, 16, 3, 5, seed=1)})
+
+
 def test_without_the_layout_a_region_is_still_one_kernel():
     net, feed = between_convolutions(KEPT["gate"]), {"x": normal(2, 32, 10, 12)}
     session = oa.InferenceSession(net, disabled_optimizers=["NchwcTransformer"])

@@ -1,4 +1,5 @@
 /* Turns ONNX Runtime's tensors into a kernel's job, and runs that on the session's threads. */
+#pragma once
 #include <stdio.h>
 #include <string.h>
 
@@ -100,6 +101,7 @@ static int run_expanded(const oa_job *job, const oa_threads *threads, const tens
     return failed;
 }
 
+static inline void *refuse(const char *message) { return ort.CreateStatus(OA_INVALID_ARGUMENT, message); }
 static void *out_of_memory(void) { return ort.CreateStatus(OA_FAIL, "out of memory"); }
 
 static oa_threads threads_of(void *context) {

@@ -3,6 +3,7 @@
  * So one library serves every model, and options that have it registered can be used for the next one. The inputs
  * broadcast against each other as ONNX's do, which leaves nothing to prove about their shapes. */
 #define OA_DOMAIN "onnx_act.session"
+#include "blocked_concat.h"
 #include "jobs.h"
 
 enum { LONGEST_NAME = 127 };
@@ -37,7 +38,6 @@ OA_PUBLIC int onnx_act_add_kernel(const char *name, const oa_kernel *kernel) {
 
 static const char *get_name(const operator *op) { return op->name; }
 static int output_type(const operator *op, size_t at) { return op->type; }
-static void *refuse(const char *message) { return ort.CreateStatus(OA_INVALID_ARGUMENT, message); }
 
 static size_t item_size(int type) {
     for (size_t at = 0; at < sizeof operators / sizeof *operators; at++)
@@ -218,5 +218,5 @@ static void *make_domain(uint32_t version, void **domain) {
         };
         TRY(ort.CustomOpDomain_Add(*domain, &operators[at]));
     }
-    return NULL;
+    return add_concat(version, *domain);
 }
