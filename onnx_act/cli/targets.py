@@ -29,4 +29,4 @@ def targets() -> None:
 
     rows = [cpu_row(f"host ({host().name})", host()), *(cpu_row(name, target) for name, target in TARGETS.items())]
     gpu = attempt(lambda: f"sm_{driver.device(0).architecture} on {driver.device(0).name}")
-    table(("target", "vectors", "runs here"), [*rows, ("cuda-sm_75, sm_80, sm_87, …", "128-bit accesses", gpu)])
+    table(("target", "vectors", "runs here"), [*rows, ("cuda-sm_75, cuda-sm_80, …", "128-bit accesses", gpu)])

@@ -90,6 +90,13 @@ def test_in_place_on_a_tensor_or_a_view_of_one(name, extra, part, device):
     assert torch.autograd.gradgradcheck(in_place, x)
 
 
+def test_int8_tensors_take_negative_zero_points_and_uint8_ones_do_not():
+    codes = torch.tensor([-50, 3], dtype=torch.int8)
+    assert oa.quantized("relu", codes, 1.0, -7, 1.0, -60).tolist() == [-60, -50]
+    with pytest.raises(oa.InputError, match="zero points"):
+        oa.quantized("relu", codes.to(torch.uint8), 1.0, -7, 1.0, 0)
+
+
 def test_in_place_elu_keeps_the_gradient_where_its_output_has_saturated():
     x = torch.tensor([-20.0], requires_grad=True)
     ours.elu(x * 1, inplace=True).backward()
