@@ -43,7 +43,7 @@ class EmulatedDevice:
         self.architecture, self.driver_version, self.refuses = architecture, driver_version, refuses
         self.library = ctypes.CDLL(str(library_path))
         self.library.emulator_find.restype = ctypes.c_void_p
-        self.offered_images, self.grids = [], []
+        self.offered_images, self.context_address = [], None
 
     def load(self, image):
         self.offered_images.append(image)
@@ -54,11 +54,12 @@ class EmulatedDevice:
     def function(self, module, name):
         return module.emulator_find(name.encode())
 
-    def launch(self, launches, stream):
-        for launch in launches:
-            _, function, table, _ = launch.arguments
-            self.grids.append((launch.configuration.grid[0], launch.configuration.block[0]))
-            self.library.emulator_launch(function, *self.grids[-1], table)
+    def get_context(self, pointer):
+        """Leaves it at `context_address`."""
+
+    def launch_kernel(self, configuration, function, table, extra):
+        self.library.emulator_launch(function, configuration._obj.grid[0], configuration._obj.block[0], table)
+        return 0
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """CuPy arrays on the CUDA kernels."""
 
-from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -50,7 +49,7 @@ class CuPy(NumPy, GpuLibrary):
     def on_device_of(self, x: Array) -> AbstractContextManager:
         return x.device
 
-    def layout(self, array: Array) -> Hashable:
+    def layout(self, array: Array) -> tuple:
         memory = array.data
         return array.dtype, array.shape, array.strides, memory.device_id, memory.ptr % array.itemsize
 

@@ -2,9 +2,10 @@
 
 import struct
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 from ..cuda import launcher
 from ..definitions import broadcasting
@@ -18,7 +19,7 @@ class GpuLibrary(Library):
     """PyTorch or CuPy."""
 
     @abstractmethod
-    def layout(self, array: Array) -> Hashable:
+    def layout(self, array: Array) -> tuple:
         """All that decides how a kernel can take the array. Anything but this library's arrays may raise an error."""
 
     @abstractmethod
@@ -45,7 +46,8 @@ class GpuLibrary(Library):
         job.run(list(map(self.address, arrays)), params, self.stream(gpu))
 
 
-class _Plan(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Plan:
     job: launcher.Job
     gpu: int
     input_bytes: tuple[int, ...]
@@ -64,9 +66,14 @@ class GpuCalls:
 
     def run(self, tensors: Sequence[Array], params: Sequence[float], out: Array, axis: Any) -> list[Array] | None:
         """The outputs. None means that nothing was done: `strides.run` must copy the arrays, or name what is wrong."""
-        library = self._library
+        library, addresses = self._library, []
+        key: tuple = (launcher.choices_made, axis)
         try:
-            key = (launcher.choices_made, axis, out is None or library.layout(out), *map(library.layout, tensors))
+            for tensor in tensors:  # quicker than `map`, for so few
+                key += library.layout(tensor)
+                addresses.append(library.address(tensor))
+            if out is not None:
+                key += library.layout(out)
             plan = self._plans[key]
         except (AttributeError, TypeError, RuntimeError):
             return None
@@ -76,28 +83,25 @@ class GpuCalls:
             plan = self._plans[key] = self._plan(tensors, out, axis)
         if plan is None:
             return None
-        job, gpu, input_bytes, further_outputs = plan
-        addresses = list(map(library.address, tensors))
         if out is None:
             out = library.empty_like(tensors[0])
-            addresses.append(library.address(out))
+            target = library.address(out)
         else:
             target = library.address(out)
-            if self._overlaps(target, addresses, input_bytes):
+            if self._overlaps(target, addresses, plan.input_bytes):
                 return None
             library.note_writing(out)
-            addresses.append(target)
-        outputs = [out]
-        for at in further_outputs:
+        addresses.append(target)
+        outputs, job = [out], plan.job
+        for at in plan.further_outputs:
             outputs.append(library.empty_like(tensors[at]))
             addresses.append(library.address(outputs[-1]))
         if job.partial_sums:
-            partials = library.empty(
-                (job.partial_sums,), "float64", out
-            )  # its allocator keeps it for the stream's work
+            # Its allocator keeps it for the work that is queued on this stream.
+            partials = library.empty((job.partial_sums,), "float64", out)
             addresses.append(library.address(partials))
         try:
-            job.run(addresses, params, library.stream(gpu))
+            job.run(addresses, params, library.stream(plan.gpu))
         except (struct.error, TypeError, OverflowError):  # from a parameter
             return None
         return outputs

@@ -1,7 +1,6 @@
 """PyTorch tensors on our kernels, without autograd."""
 
 import ctypes
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -75,7 +74,7 @@ class Torch(GpuLibrary):
     def sum(self, array: Array, axes: tuple[int, ...]) -> Array:
         return array.sum(axes, keepdim=True, dtype=torch.float64)
 
-    def layout(self, array: Array) -> Hashable:
+    def layout(self, array: Array) -> tuple:
         return array.dtype, array.shape, array.stride(), array.device, array.is_neg()
 
     def gpu_of(self, array: Any) -> int | None:

@@ -37,13 +37,13 @@ def _api() -> Any:
     return driver
 
 
-def _unwrapped(name: str) -> Any:
+def _unwrapped(name: str, prototype: Any) -> Any:
     """The driver's function itself, which costs a fraction of the bindings' wrapper to call."""
     default_flags = 0
     address = _checked(_api().cuGetProcAddress, name.encode(), OLDEST_VERSION, default_flags)
     if not address:
         raise MissingToolError(f"the CUDA driver has no {name}; the kernels need one for CUDA 12 or later")
-    return ctypes.CFUNCTYPE(ctypes.c_int)(address)
+    return prototype(ctypes.c_int)(address)
 
 
 class _Configuration(ctypes.Structure):
@@ -83,32 +83,46 @@ class Device:
         self.architecture = 10 * major + minor
         version = _checked(api.cuDriverGetVersion)
         self.driver_version = (version // 1000, version % 1000 // 10)
-        self._launch, self._get_context = _unwrapped("cuLaunchKernelEx"), _unwrapped("cuCtxGetCurrent")
-        self._context_address = int(self.context)
+        # A launch may wait for room in the queue, so it lets other Python threads run. The other call never waits.
+        self.launch_kernel = _unwrapped("cuLaunchKernelEx", ctypes.CFUNCTYPE)
+        self.get_context = _unwrapped("cuCtxGetCurrent", ctypes.PYFUNCTYPE)
+        self.context_address = int(self.context)
 
     def load(self, image: bytes) -> Any:
-        return self._in_context(_checked, self.api.cuModuleLoadData, image + b"\0")
+        return self.in_context(_checked, self.api.cuModuleLoadData, image + b"\0")
 
     def function(self, module: Any, name: str) -> int:
-        return int(self._in_context(_checked, self.api.cuModuleGetFunction, module, name.encode()))
+        return int(self.in_context(_checked, self.api.cuModuleGetFunction, module, name.encode()))
 
-    def launch(self, launches: Sequence[ReadyLaunch], stream: int) -> None:
-        current = ctypes.c_void_p()
-        self._get_context(ctypes.byref(current))
-        if current.value != self._context_address:
-            self._in_context(self.launch, launches, stream)
-            return
-        for launch in launches:
-            launch.configuration.stream = stream
-            if status := self._launch(*launch.arguments):
-                raise DriverError(f"the CUDA driver's cuLaunchKernelEx failed with {self.api.CUresult(status).name}")
-
-    def _in_context(self, function: Any, *arguments: Any) -> Any:
+    def in_context(self, function: Any, *arguments: Any) -> Any:
         _checked(self.api.cuCtxPushCurrent, self.context)
         try:
             return function(*arguments)
         finally:
             _checked(self.api.cuCtxPopCurrent)
+
+
+class Launches:
+    """Kernels that are queued one after the other. Only one thread at a time may use them."""
+
+    def __init__(self, device: Device, launches: Sequence[ReadyLaunch]) -> None:
+        self._device, self._launches, self._stream = device, launches, 0
+        self._context = ctypes.c_void_p()
+        self._context_pointer = ctypes.byref(self._context)
+
+    def queue(self, stream: int) -> None:
+        device = self._device
+        device.get_context(self._context_pointer)
+        if self._context.value != device.context_address:
+            device.in_context(self.queue, stream)
+            return
+        if stream != self._stream:
+            self._stream = stream
+            for launch in self._launches:
+                launch.configuration.stream = stream
+        for launch in self._launches:
+            if status := device.launch_kernel(*launch.arguments):
+                raise DriverError(f"the CUDA driver's cuLaunchKernelEx failed with {device.api.CUresult(status).name}")
 
 
 @cache

@@ -36,7 +36,7 @@ class Job:
     """The launches of one entry at one shape. Only the addresses, the parameters and the stream change."""
 
     def __init__(self, entry: Entry, sizes: tuple[int, int, int], device: driver.Device, narrow: bool) -> None:
-        self._device, self._lock = device, threading.Lock()
+        self._lock = threading.Lock()
         plan = geometry.plan(entry.signature, DTYPES[entry.dtype], sizes, narrow)
         self.partial_sums: int = plan.partial_sums
         arrays = [*entry.inputs, *entry.outputs]
@@ -44,11 +44,11 @@ class Job:
             arrays.append(geometry.PARTIALS)
         # The kernels' arguments are in one buffer: the arrays, the parameters, then a null pointer for unused partials.
         codes = "P" * len(arrays) + ("d" if entry.computing == "float64" else "f") * len(entry.params)
-        self._pack = struct.Struct(codes).pack_into
         self._buffer = ctypes.create_string_buffer(struct.calcsize(codes + "P"))
+        self._pack = struct.Struct(codes).pack_into
         *places, null = (ctypes.addressof(self._buffer) + offset for offset in _offsets(codes + "P"))
         array_places, parameter_places = dict(zip(arrays, places, strict=False)), places[len(arrays) :]
-        module, self._sizes, self._launches = _module(device, entry), [], []
+        module, self._sizes, launches = _module(device, entry), [], []
         for launch in plan.launches:
             if not launch.blocks:
                 continue
@@ -57,7 +57,8 @@ class Job:
             pointers = [array_places.get(name, null) for name in geometry.pointers(launch.layout, entry.signature)]
             arguments = [*pointers, *map(ctypes.addressof, values), *parameter_places]
             function = device.function(module, geometry.symbol(entry.kernel_name, launch.layout))
-            self._launches.append(driver.ReadyLaunch(function, launch.blocks, launch.threads, arguments))
+            launches.append(driver.ReadyLaunch(function, launch.blocks, launch.threads, arguments))
+        self._queue = driver.Launches(device, launches).queue
 
     def run(self, addresses: list[int], params: Sequence[float], stream: int) -> None:
         """Returns without waiting for the GPU.
@@ -66,7 +67,7 @@ class Job:
         """
         with self._lock:  # the driver copies the arguments before it returns
             self._pack(self._buffer, 0, *addresses, *params)
-            self._device.launch(self._launches, stream)
+            self._queue(stream)
 
 
 @lru_cache(maxsize=4096)

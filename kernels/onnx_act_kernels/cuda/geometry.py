@@ -10,21 +10,21 @@ x is [outer][channels][inner], and a vector is 16 bytes of it. Each kernel has o
 Nothing here depends on the device, and so neither does the order of a sum.
 """
 
-import os
 from typing import NamedTuple
 
 from ..dtypes import DType
 from ..formula import Signature
 from .sizes import CExpression, Size, Variables, at_least_one, choose, divided_up, equal, least
 
-THREADS, FINISH_THREADS = int(os.environ.get("TUNE_T", 128)), 256
-VECTOR_BYTES = 16
+THREADS, FINISH_THREADS = 128, 256
+VECTOR_BYTES, VECTORS_PER_PASS = 16, 2
 PARTIALS = "partials"
 SHORT_ROW, LONGEST_RAGGED_ROW = 64, 512
 """Rows below the first length are packed. So are those below the second, unless they are whole vectors."""
 SUMMING_PASSES, SUMMING_BLOCKS, SUMMING_THREADS = 4, 8192, 65536
 """With sums, a planar thread makes that many passes, or more past that many blocks. The last limits a packed grid."""
 PLAIN_PASSES = 1
+"""Without sums."""
 FINISH_TERMS = 4
 """Partial sums for each thread, where a channel has no more than one block can take so."""
 TABLE_BLOCKS, FEWEST_PER_TABLE = 1024, 1024
@@ -74,7 +74,7 @@ def vectors_per_pass(layout: str, signature: Signature, dtype: DType) -> int:
         return 4
     if dtype.quantized:
         return 1
-    return int(os.environ.get("TUNE_V", 2))
+    return VECTORS_PER_PASS
 
 
 def plan(signature: Signature, dtype: DType, sizes: tuple[Size, Size, Size], narrow: bool = False) -> Plan:
