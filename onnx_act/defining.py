@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Array = Any
 
 
-def define(source: Any, *, name: str | None = None, per_element: Sequence[str] = ()) -> "DefinedActivation":
+def define(source: Any, *, name: str | None = None, per_element: Sequence[str] = ()) -> DefinedActivation:
     """Make an activation of an element-wise onnxscript function, FunctionProto, ModelProto or model file.
 
     The first input is x. The others broadcast against x as PReLU's slope does, except those named in `per_element`,
@@ -65,13 +65,13 @@ class DefinedActivation:
         gradients = self._interpret(self._by_name(arguments, named) | {"dy": dy}, axis, exact)
         return self._in_own_order(gradients if len(gradients) > 1 else gradients[0])
 
-    def export(self, **settings: Any) -> "onnx.ModelProto":
+    def export(self, **settings: Any) -> onnx.ModelProto:
         """As `onnx_act.export`. A broadcast input that is given no value becomes an input of the model."""
         from .models.exporting import export
 
         return export(self, **settings)
 
-    def validate(self, **settings: Any) -> "Report":
+    def validate(self, **settings: Any) -> Report:
         """Check its kernels and exported models against the reference. The settings are `onnx_act.validate`'s."""
         from .validation.api import validate
 

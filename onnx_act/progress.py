@@ -3,13 +3,11 @@
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
-Item = TypeVar("Item")
 SECONDS_BETWEEN_LINES = 10
 
 
-def track(items: Sequence[Item], description: str) -> Iterator[Item]:
+def track[Item](items: Sequence[Item], description: str) -> Iterator[Item]:
     """A bar on a terminal. Elsewhere, such as in a CI log, a plain line now and then."""
     if sys.stderr.isatty():
         from rich import console, markup, progress

@@ -53,7 +53,7 @@ def has(name: str) -> bool:
     entry = root() / name
     try:
         return bool(json.loads((entry / CHECKSUMS).read_bytes()) == _checksums(entry))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False
 
 

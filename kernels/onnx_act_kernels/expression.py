@@ -1,69 +1,68 @@
 """Writing formulas as Python expressions."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 from .formula import CONSTANT, INPUT, Formula, Signature, Step
 
-Operand: TypeAlias = "Expression | float"
+type Operand = Expression | float
 
 
 class Expression:
     """A step of the formula that is being built. Arithmetic on it adds steps."""
 
-    def __init__(self, builder: "Builder", position: int) -> None:
+    def __init__(self, builder: Builder, position: int) -> None:
         self.builder, self.position = builder, position
 
     @property
     def step(self) -> Step:
         return self.builder.steps[self.position]
 
-    def apply(self, op: str, *others: Operand) -> "Expression":
+    def apply(self, op: str, *others: Operand) -> Expression:
         return self.builder.apply(op, self, *others)
 
-    def choose(self, if_true: Operand, if_false: Operand) -> "Expression":
+    def choose(self, if_true: Operand, if_false: Operand) -> Expression:
         return self.apply("Where", if_true, if_false)
 
-    def mul_add(self, factor: Operand, addend: Operand) -> "Expression":
+    def mul_add(self, factor: Operand, addend: Operand) -> Expression:
         return self.apply("MulAdd", factor, addend)
 
-    def like(self, number: float) -> "Expression":
+    def like(self, number: float) -> Expression:
         return self.builder.constant(number)
 
-    def __add__(self, other: Operand) -> "Expression":
+    def __add__(self, other: Operand) -> Expression:
         return self.apply("Add", other)
 
-    def __sub__(self, other: Operand) -> "Expression":
+    def __sub__(self, other: Operand) -> Expression:
         return self.apply("Sub", other)
 
-    def __mul__(self, other: Operand) -> "Expression":
+    def __mul__(self, other: Operand) -> Expression:
         return self.apply("Mul", other)
 
-    def __truediv__(self, other: Operand) -> "Expression":
+    def __truediv__(self, other: Operand) -> Expression:
         return self.apply("Div", other)
 
-    def __rsub__(self, other: float) -> "Expression":
+    def __rsub__(self, other: float) -> Expression:
         return self.like(other) - self
 
-    def __neg__(self) -> "Expression":
+    def __neg__(self) -> Expression:
         return self.apply("Neg")
 
-    def __abs__(self) -> "Expression":
+    def __abs__(self) -> Expression:
         return self.apply("Abs")
 
-    def __lt__(self, other: Operand) -> "Expression":
+    def __lt__(self, other: Operand) -> Expression:
         return self.apply("Less", other)
 
-    def __gt__(self, other: Operand) -> "Expression":
+    def __gt__(self, other: Operand) -> Expression:
         return self.apply("Greater", other)
 
-    def __and__(self, other: "Expression") -> "Expression":
+    def __and__(self, other: Expression) -> Expression:
         return self.apply("And", other)
 
-    def __or__(self, other: "Expression") -> "Expression":
+    def __or__(self, other: Expression) -> Expression:
         return self.apply("Or", other)
 
-    def __invert__(self) -> "Expression":
+    def __invert__(self) -> Expression:
         return self.apply("Not")
 
 

@@ -38,7 +38,7 @@ class Signature(NamedTuple):
     def outputs(self) -> tuple[str, ...]:
         return self.element_outputs + self.summed_outputs
 
-    def backward(self) -> "Signature":
+    def backward(self) -> Signature:
         """The signature of the gradient: `dy` comes first, and each tensor input gives one output."""
         return self._replace(
             elements=("dy", *self.elements),

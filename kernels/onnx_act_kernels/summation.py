@@ -14,7 +14,7 @@ class Sums(NamedTuple):
     """What rounding dropped from the totals. Only float64 data needs it to keep its bound at any length."""
 
     @classmethod
-    def zeros(cls, count: int, with_carries: bool) -> "Sums":
+    def zeros(cls, count: int, with_carries: bool) -> Sums:
         """In local variables."""
         sums = cls(local(count, "float64"), local(count, "float64") if with_carries else None)
         for buffer in (sums.totals, sums.carries):

@@ -1,7 +1,7 @@
 """The values that the elementary functions compute on: TIR vectors with Python's operators."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from tvm import tirx
 from tvm.tirx.script import builder as T
@@ -9,7 +9,7 @@ from tvm.tirx.script import builder as T
 from . import avx512, tir
 from .tir import Expr
 
-Operand: TypeAlias = "Vector | float"
+type Operand = Vector | float
 
 
 class Arithmetic(NamedTuple):
@@ -47,66 +47,66 @@ class Vector:
         return self.arithmetic.precision
 
     @property
-    def bits(self) -> "Vector":
+    def bits(self) -> Vector:
         return self._bound(tir.bits(self.expr))
 
-    def as_float(self) -> "Vector":
+    def as_float(self) -> Vector:
         """The floats that have these bits."""
         return self._bound(tir.view(self.element_type.replace("uint", "float"), self.expr))
 
-    def converted(self, element_type: str) -> "Vector":
+    def converted(self, element_type: str) -> Vector:
         return self._bound(tir.cast(element_type, self.expr))
 
-    def like(self, number: float) -> "Vector":
+    def like(self, number: float) -> Vector:
         return Vector(tir.like(self.expr, number), self.arithmetic)
 
-    def mul_add(self, factor: Operand, addend: Operand) -> "Vector":
+    def mul_add(self, factor: Operand, addend: Operand) -> Vector:
         """Rounded once if the target has a fused multiply-add, and otherwise twice."""
         if not self.arithmetic.has_fma:
             return self * factor + addend
         return self._bound(tir.fma(self.expr, self._expr(factor), self._expr(addend)))
 
-    def sqrt(self) -> "Vector":
+    def sqrt(self) -> Vector:
         return self._bound(tir.sqrt(self.expr))
 
-    def rounded_by_instruction(self) -> "Vector":
+    def rounded_by_instruction(self) -> Vector:
         return self._bound(tir.round_to_even(self.expr))
 
-    def quick_exp2(self) -> "Vector":
+    def quick_exp2(self) -> Vector:
         """A subnormal result is zero."""
         return self._bound(tirx.call_pure_extern("float32", "onnx_act_quick_exp2", self.expr))
 
-    def quick_reciprocal(self) -> "Vector":
+    def quick_reciprocal(self) -> Vector:
         """A subnormal argument or result is zero."""
         return self._bound(tirx.call_pure_extern("float32", "onnx_act_quick_reciprocal", self.expr))
 
-    def scaled_by_avx512(self, exponent: "Vector") -> "Vector":
+    def scaled_by_avx512(self, exponent: Vector) -> Vector:
         return self._bound(avx512.scale(self.expr, exponent.expr))
 
-    def limited_by_avx512(self, size: float) -> "Vector":
+    def limited_by_avx512(self, size: float) -> Vector:
         return self._bound(avx512.limit(self.expr, self._expr(size)))
 
-    def looked_up_by_avx512(self, table: Sequence[float]) -> "Vector":
+    def looked_up_by_avx512(self, table: Sequence[float]) -> Vector:
         return self._bound(avx512.look_up(table, self.expr))
 
-    def at_most(self, limit: Operand) -> "Vector":
+    def at_most(self, limit: Operand) -> Vector:
         """NaN stays NaN. A limit that is NaN is ignored."""
         return (self > limit).choose(limit, self)
 
-    def at_least(self, limit: Operand) -> "Vector":
+    def at_least(self, limit: Operand) -> Vector:
         return (self < limit).choose(limit, self)
 
-    def smaller_integer(self, other: Operand) -> "Vector":
+    def smaller_integer(self, other: Operand) -> Vector:
         return self._binary(tirx.Min, other)
 
-    def with_sign_flipped_by(self, other: "Vector") -> "Vector":
+    def with_sign_flipped_by(self, other: Vector) -> Vector:
         """Negated in the lanes where the other's sign bit is set."""
         return (self.bits ^ (other.bits & self._sign_bit)).as_float()
 
-    def is_nan(self) -> "Vector":
+    def is_nan(self) -> Vector:
         return ~self.equals(self)
 
-    def choose(self, if_true: Operand, if_false: Operand) -> "Vector":
+    def choose(self, if_true: Operand, if_false: Operand) -> Vector:
         """For a condition. At least one of the two must be a vector."""
         typed = if_true if isinstance(if_true, Vector) else if_false
         assert isinstance(typed, Vector)
@@ -114,7 +114,7 @@ class Vector:
         chosen.may_be_product = any(isinstance(each, Vector) and each.may_be_product for each in (if_true, if_false))
         return chosen
 
-    def rarely(self, compute: Callable[[], "Vector"], otherwise: "Vector") -> "Vector":
+    def rarely(self, compute: Callable[[], Vector], otherwise: Vector) -> Vector:
         """Like `choose`, but the code that `compute` emits runs only if the condition holds in some lane."""
         result = _Variable(otherwise)
         with tir.when(tir.in_any_lane(self._as_flags())):
@@ -122,8 +122,8 @@ class Vector:
         return result.read()
 
     def loop(
-        self, numbers: Sequence[int], initial: Sequence["Vector"], update: Callable[..., Sequence["Vector"]]
-    ) -> list["Vector"]:
+        self, numbers: Sequence[int], initial: Sequence[Vector], update: Callable[..., Sequence[Vector]]
+    ) -> list[Vector]:
         """A run-time loop of `state = update(number, *state)`, in which each number is a vector like this one."""
         state = [_Variable(value) for value in initial]
         with T.serial(0, len(numbers)) as turn:
@@ -135,58 +135,58 @@ class Vector:
                 variable.write(value)
         return [variable.read() for variable in state]
 
-    def __add__(self, other: Operand) -> "Vector":
+    def __add__(self, other: Operand) -> Vector:
         return self._bound(tirx.Add(self._addend(self), self._addend(other)))
 
-    def __sub__(self, other: Operand) -> "Vector":
+    def __sub__(self, other: Operand) -> Vector:
         return self._bound(tirx.Sub(self._addend(self), self._addend(other)))
 
-    def __mul__(self, other: Operand) -> "Vector":
+    def __mul__(self, other: Operand) -> Vector:
         return Vector(self._binary(tirx.Mul, other).expr, self.arithmetic, may_be_product=True)
 
-    def __truediv__(self, other: Operand) -> "Vector":
+    def __truediv__(self, other: Operand) -> Vector:
         if self.arithmetic.approximates:
             return self._bound(tirx.call_pure_extern("float32", "onnx_act_quick_divide", self.expr, self._expr(other)))
         # LLVM makes a product of a division by a power of two.
         return Vector(self._binary(tirx.Div, other).expr, self.arithmetic, may_be_product=True)
 
-    def __neg__(self) -> "Vector":
+    def __neg__(self) -> Vector:
         return self * -1
 
-    def __abs__(self) -> "Vector":
+    def __abs__(self) -> Vector:
         return (self.bits & (self._sign_bit - 1)).as_float()
 
-    def __lshift__(self, count: int) -> "Vector":
+    def __lshift__(self, count: int) -> Vector:
         return self._bound(self.expr << self._expr(count))
 
-    def __rshift__(self, count: int) -> "Vector":
+    def __rshift__(self, count: int) -> Vector:
         return self._bound(self.expr >> self._expr(count))
 
-    def __lt__(self, other: Operand) -> "Vector":
+    def __lt__(self, other: Operand) -> Vector:
         return self._condition(tirx.LT, other)
 
-    def __le__(self, other: Operand) -> "Vector":
+    def __le__(self, other: Operand) -> Vector:
         return self._condition(tirx.LE, other)
 
-    def __gt__(self, other: Operand) -> "Vector":
+    def __gt__(self, other: Operand) -> Vector:
         return self._condition(tirx.GT, other)
 
-    def __ge__(self, other: Operand) -> "Vector":
+    def __ge__(self, other: Operand) -> Vector:
         return self._condition(tirx.GE, other)
 
-    def equals(self, other: Operand) -> "Vector":
+    def equals(self, other: Operand) -> Vector:
         return self._condition(tirx.EQ, other)
 
-    def __and__(self, other: Operand) -> "Vector":
+    def __and__(self, other: Operand) -> Vector:
         return self._bitwise(tirx.bitwise_and, other)
 
-    def __or__(self, other: Operand) -> "Vector":
+    def __or__(self, other: Operand) -> Vector:
         return self._bitwise(tirx.bitwise_or, other)
 
-    def __xor__(self, other: Operand) -> "Vector":
+    def __xor__(self, other: Operand) -> Vector:
         return self._bitwise(tirx.bitwise_xor, other)
 
-    def __invert__(self) -> "Vector":
+    def __invert__(self) -> Vector:
         """The opposite condition."""
         flags = self._as_flags()
         return Vector(tirx.EQ(flags, tir.like(flags, 0)), self.arithmetic)
@@ -204,13 +204,13 @@ class Vector:
             return tir.fenced(operand.expr)
         return self._expr(operand)
 
-    def _bound(self, expr: Expr) -> "Vector":
+    def _bound(self, expr: Expr) -> Vector:
         return Vector(tir.opaque(expr), self.arithmetic)
 
-    def _binary(self, operation: Callable[[Expr, Expr], Expr], other: Operand) -> "Vector":
+    def _binary(self, operation: Callable[[Expr, Expr], Expr], other: Operand) -> Vector:
         return self._bound(operation(self.expr, self._expr(other)))
 
-    def _condition(self, comparison: Callable[[Expr, Expr], Expr], other: Operand) -> "Vector":
+    def _condition(self, comparison: Callable[[Expr, Expr], Expr], other: Operand) -> Vector:
         return Vector(comparison(self.expr, self._expr(other)), self.arithmetic)
 
     def _as_flags(self) -> Expr:
@@ -218,7 +218,7 @@ class Vector:
         one = tir.splat(tirx.const(1, "int32"), tir.lane_count(self.expr))
         return tir.opaque(tirx.Select(self.expr, one, tir.like(one, 0)))
 
-    def _bitwise(self, operation: Callable[[Expr, Expr], Expr], other: Operand) -> "Vector":
+    def _bitwise(self, operation: Callable[[Expr, Expr], Expr], other: Operand) -> Vector:
         if self.element_type != "bool":
             return self._binary(operation, other)
         assert isinstance(other, Vector)

@@ -75,7 +75,7 @@ class GpuCalls:
             if out is not None:
                 key += library.layout(out)
             plan = self._plans[key]
-        except (AttributeError, TypeError, RuntimeError):
+        except AttributeError, TypeError, RuntimeError:
             return None
         except KeyError:
             if len(self._plans) >= MOST_PLANS:
@@ -102,7 +102,7 @@ class GpuCalls:
             addresses.append(library.address(partials))
         try:
             job.run(addresses, params, library.stream(plan.gpu))
-        except (struct.error, TypeError, OverflowError):  # from a parameter
+        except struct.error, TypeError, OverflowError:  # from a parameter
             return None
         return outputs
 

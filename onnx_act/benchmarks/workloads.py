@@ -40,7 +40,7 @@ class Workload:
     params: dict[str, float]
 
     @classmethod
-    def of(cls, entry: Entry, shape: tuple[int, ...]) -> "Workload":
+    def of(cls, entry: Entry, shape: tuple[int, ...]) -> Workload:
         random = np.random.default_rng(0)
         # A prime period: too long for a branch predictor, and quick to make at any size.
         sample = partial(mixed_signs, (min(int(np.prod(shape)), 1_000_003),), entry.dtype, random)

@@ -92,7 +92,7 @@ def named_files(folder: Path) -> list[Path]:
     """The manifest and the files that it lists. Where it is damaged, every file may be one of those."""
     try:
         return [folder / name for name in (NAME, *read_versioned_json(folder / NAME, FORMAT, VERSION)["sha256"])]
-    except (InputError, KeyError, TypeError):
+    except InputError, KeyError, TypeError:
         return list(folder.iterdir())
 
 

@@ -18,7 +18,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     if not sys.stdout.isatty():
         widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
         for row in (header, *cells):
-            click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+            click.echo("  ".join(map(str.ljust, row, widths, strict=False)).rstrip())
         return
     from rich import box, console, text
     from rich.table import Table

@@ -227,7 +227,7 @@ class _Definition:
         stored = {item.key: item.value for item in self.model.metadata_props}.get(PER_ELEMENT_KEY, "[]")
         try:
             names = set(json.loads(stored))
-        except (ValueError, TypeError, RecursionError):
+        except ValueError, TypeError, RecursionError:
             raise InputError(f"the metadata {PER_ELEMENT_KEY} must be a JSON list of names") from None
         if unknown := names - inputs:
             raise InputError(f"per_element names {unknown.pop()!r}, which is no input")

@@ -21,7 +21,7 @@ class NoNormalForm(Exception):
 
 class Atom(NamedTuple):
     outline: str
-    arguments: tuple["Sum", ...] = ()
+    arguments: tuple[Sum, ...] = ()
 
 
 class Term(NamedTuple):
@@ -55,7 +55,7 @@ class Sum:
         factor = self.terms[0].factor
         return factor if self.outline == outline and isinstance(factor, float) else math.nan
 
-    def times(self, factor: Number) -> "Sum":
+    def times(self, factor: Number) -> Sum:
         return Sum(Term(term.factor * factor, term.atoms) for term in self.terms)
 
 

@@ -68,7 +68,7 @@ def whole_export(root: Scope) -> Site | None:
         return None
     try:
         params = {name: float(np.float32(notes[name])) for name in entry.params}
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return None
     return replace(_site(root, entry, root.nodes, entry.inputs, params), is_whole_export=True)
 

@@ -67,7 +67,7 @@ def _without_weights(constant: onnx.NodeProto, graph: onnx.GraphProto) -> onnx.N
 def _infer(proto: onnx.ModelProto) -> onnx.ModelProto:
     try:
         return onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+    except onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError:
         return proto  # the runtime decides whether the model is usable
 
 

@@ -41,7 +41,7 @@ class Model:
     """Whether its external data is only the weights that were left in its own file."""
     scratch: Any = field(default=None, repr=False)
 
-    def copy(self) -> "Model":
+    def copy(self) -> Model:
         proto = onnx.ModelProto()
         proto.CopyFrom(self.proto)
         return replace(self, proto=proto)

@@ -124,7 +124,7 @@ class Region:
         operands = dict(zip(entry.inputs[1:], (*others, *broadcasts), strict=True))
         return Site(self.scope, entry, self.nodes, x, dict(zip(entry.params, scalars, strict=True)), operands)
 
-    def split(self) -> list["Region"]:
+    def split(self) -> list[Region]:
         return [Region(self.scope, [part]) for part in self.parts]
 
 

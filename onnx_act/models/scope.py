@@ -114,7 +114,7 @@ FOLDS: dict[str, Callable[..., np.ndarray]] = {
 class Scope:
     """Edits are collected, and written into the graph by `commit`."""
 
-    def __init__(self, model: Model, graph: onnx.GraphProto, typed: onnx.GraphProto, parent: "Scope | None") -> None:
+    def __init__(self, model: Model, graph: onnx.GraphProto, typed: onnx.GraphProto, parent: Scope | None) -> None:
         self.model, self.graph, self.parent = model, graph, parent
         self.opset, self.nodes = opset_of(model.proto), list(graph.node)
         self.inputs = {value.name for value in graph.input}
@@ -139,19 +139,19 @@ class Scope:
         self._edits: dict[int, list[Node]] = {}
 
     @classmethod
-    def of(cls, model: Model) -> "Scope":
+    def of(cls, model: Model) -> Scope:
         """Its shapes are the proven ones, and never those that the file only declares."""
         return cls(model, model.proto.graph, proven_types(model.proto), None)
 
     @classmethod
-    def without_shapes(cls, model: Model) -> "Scope":
+    def without_shapes(cls, model: Model) -> Scope:
         """With only the element types that the file declares. It is for graphs that ONNX cannot infer."""
         root = cls(model, model.proto.graph, model.proto.graph, None)
         for scope in root.walk():
             scope.values = {name: _without_shape(value) for name, value in scope.values.items()}
         return root
 
-    def walk(self) -> Iterator["Scope"]:
+    def walk(self) -> Iterator[Scope]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -220,7 +220,7 @@ class Scope:
             arguments.append(argument)
         try:
             return np.asarray(FOLDS[node.op_type](*arguments, **attributes(node)))
-        except (TypeError, ValueError, IndexError, ZeroDivisionError):
+        except TypeError, ValueError, IndexError, ZeroDivisionError:
             return None  # a rarer option, or a fault that the runtime will name
 
     def is_stored(self, name: str) -> bool:

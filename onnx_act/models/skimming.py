@@ -36,7 +36,7 @@ def without_weights(content: memoryview, file_name: str) -> bytes:
     """An encoded model. Damaged content comes back whole, for protobuf to refuse."""
     try:
         return _skim(content, 0, len(content), ModelProto, file_name)
-    except (IndexError, KeyError):
+    except IndexError, KeyError:
         return bytes(content)
 
 

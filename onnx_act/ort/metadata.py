@@ -20,7 +20,7 @@ class Shapes(NamedTuple):
     outputs: list[Shape]
 
     @classmethod
-    def of(cls, session: ort.InferenceSession) -> "Shapes":
+    def of(cls, session: ort.InferenceSession) -> Shapes:
         groups = session.get_inputs(), session.get_overridable_initializers(), session.get_outputs()
         return cls(*([value.shape for value in group] for group in groups))
 

@@ -6,20 +6,19 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import onnx
 import onnxruntime as ort
-from onnxruntime.capi import onnxruntime_inference_collection
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_state
+
+# ONNX Runtime's own class, also when `onnxruntime.InferenceSession` has been replaced by ours.
+from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession as StockSession
 
 from onnx_act_kernels.errors import InputError, MissingToolError
 
 from ..definitions.element_types import element_code, element_name
 
-StockSession: TypeAlias = onnxruntime_inference_collection.InferenceSession
-"""ONNX Runtime's own class, also when `onnxruntime.InferenceSession` has been replaced by ours."""
 CPU = "CPUExecutionProvider"
 EXTERNAL_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 FAILURES: tuple[type[Exception], ...] = (

@@ -1,7 +1,7 @@
 """The activations as layers. One that PyTorch has is a subclass of that, with the same settings and `state_dict`."""
 
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from ..definitions.catalogue import INITIAL_SLOPE, SELU_ALPHA, SELU_GAMMA
 from . import functional
 
-Module = TypeVar("Module", bound=nn.Module)
 ReLU = nn.ReLU
 
 
@@ -208,7 +207,7 @@ class Snake(nn.Module):
 _FASTER = {nn.PReLU: PReLU, nn.ELU: ELU, nn.SELU: SELU}
 
 
-def convert(model: Module) -> Module:
+def convert[Module: nn.Module](model: Module) -> Module:
     """Put the model's PReLU, ELU and SELU layers on our kernels, in place, and return it.
 
     Each layer stays the same object, so its parameters, hooks and place in an optimiser are kept.

@@ -26,7 +26,7 @@ class Doubtful(NamedTuple):
     actual: np.ndarray
     expected: np.ndarray
 
-    def subset(self, chosen: np.ndarray) -> "Doubtful":
+    def subset(self, chosen: np.ndarray) -> Doubtful:
         at = np.flatnonzero(chosen)  # several times quicker than a mask for each array
         given = {name: value.take(at) if value.ndim else value for name, value in self.given.items()}
         return self._replace(given=given, actual=self.actual.take(at), expected=self.expected.take(at))

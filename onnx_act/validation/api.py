@@ -24,10 +24,10 @@ def check_bound(name: str, value: float | None) -> None:
 
 
 def validate(
-    *subjects: "Source",
-    against: "Source | None" = None,
-    inputs: "Inputs" = None,
-    shapes: "Shapes | None" = None,
+    *subjects: Source,
+    against: Source | None = None,
+    inputs: Inputs = None,
+    shapes: Shapes | None = None,
     seed: int = 0,
     max_ulp: float | None = None,
     tolerance: float | None = None,
@@ -66,7 +66,7 @@ def validate(
     check_bound("a bound in ULP", max_ulp)
     check_bound("a tolerance", tolerance)
 
-    def check_model(source: "Source") -> Iterator[Check]:
+    def check_model(source: Source) -> Iterator[Check]:
         from . import comparison, nodes, running
         from .inputs import feeds_for
 

@@ -32,7 +32,7 @@ class Check:
     message: str = ""
 
     @classmethod
-    def of(cls, subject: str, name: str, runner: str, inputs: str, verdict: Verdict, cause: str = "") -> "Check":
+    def of(cls, subject: str, name: str, runner: str, inputs: str, verdict: Verdict, cause: str = "") -> Check:
         status, message = (PASS, "") if verdict.elements else (UNPROVEN, "saw no values, or only NaN")
         if math.isfinite(verdict.overflows_at):
             message = f"{OVERFLOW} at x = {verdict.overflows_at:.6g}, where the exact result is finite"
@@ -80,7 +80,7 @@ class Report:
         )
 
     @classmethod
-    def read_json(cls, path: str | os.PathLike) -> "Report":
+    def read_json(cls, path: str | os.PathLike) -> Report:
         document = read_versioned_json(Path(path), FORMAT, VERSION)
         return cls([_check_from_json(check) for check in document["checks"]], document["seed"])
 

@@ -26,10 +26,10 @@ class Standard:
     """Another runtime's: a zero may have either sign, and a quantised tie may go either way."""
 
     @classmethod
-    def of_target(cls, target: Target) -> "Standard":
+    def of_target(cls, target: Target) -> Standard:
         return cls(flushes_subnormals=target.flushes_subnormals)
 
-    def held_to(self, max_ulp: float | None) -> "Standard":
+    def held_to(self, max_ulp: float | None) -> Standard:
         return self if max_ulp is None else replace(self, max_ulp=max_ulp, allows_stock_error=False)
 
     def bound(self, entry: Entry, params: Mapping[str, float] | None = None) -> float | None:
@@ -70,7 +70,7 @@ class Verdict(NamedTuple):
     overflows_at: float = math.inf
     """The x nearest to zero at which a user's graph left the range on the way to a finite result."""
 
-    def merge(self, other: "Verdict") -> "Verdict":
+    def merge(self, other: Verdict) -> Verdict:
         worse = max(self, other, key=lambda verdict: (not verdict.ok, verdict.worst_ulp, verdict.elements > 0))
         overflows_at = min(self.overflows_at, other.overflows_at, key=abs)
         return worse._replace(elements=self.elements + other.elements, overflows_at=overflows_at)

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +108,7 @@ def test_it_loads_from_c_with_no_python(tmp_path):
 
 
 def test_it_loads_in_an_older_release(tmp_path):
-    older, x = setting("ONNX_ACT_OLD_ORT"), normal(1, 3, 8, 8)
+    python_with_older, x = setting("ONNX_ACT_OLD_ORT"), normal(1, 3, 8, 8)
     np.save(tmp_path / "x.npy", x)
     saved(oa.optimize(conv_net()), tmp_path / "net.onnx")
     saved(oa.optimize(oa.export("elu")), tmp_path / "elu.onnx")
@@ -120,14 +119,8 @@ def test_it_loads_in_an_older_release(tmp_path):
         run = lambda path, options, x: ort.InferenceSession(path, options).run(None, {"x": x})[0]
         np.save("y.npy", [run("net.onnx", each, np.load("x.npy")) for each in (options, None)])
         print(ort.__version__[:4], *run("elu.onnx", options, np.float32([-1e-8])))"""
-    environment = os.environ | {"PYTHONPATH": older}
-    done = subprocess.run(
-        [sys.executable, "-c", code, oa.get_library_path()],
-        capture_output=True,
-        text=True,
-        env=environment,
-        cwd=tmp_path,
-    )
+    command = [python_with_older, "-I", "-c", code, oa.get_library_path()]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert done.stdout == "1.18 -1e-08\n", done.stderr
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), run(conv_net(), {"x": x}) * 2, rtol=1e-4, atol=1e-5)
 

@@ -16,34 +16,34 @@ class CExpression:
     def __str__(self) -> str:
         return self.source
 
-    def __add__(self, other: Size) -> "CExpression":
+    def __add__(self, other: Size) -> CExpression:
         return CExpression(f"({self} + {other})")
 
-    def __sub__(self, other: Size) -> "CExpression":
+    def __sub__(self, other: Size) -> CExpression:
         return CExpression(f"({self} - {other})")
 
-    def __mul__(self, other: Size) -> "CExpression":
+    def __mul__(self, other: Size) -> CExpression:
         return CExpression(f"({self} * {other})")
 
-    def __floordiv__(self, other: Size) -> "CExpression":
+    def __floordiv__(self, other: Size) -> CExpression:
         return CExpression(f"({self} / {other})")
 
-    def __rfloordiv__(self, other: int) -> "CExpression":
+    def __rfloordiv__(self, other: int) -> CExpression:
         return CExpression(f"({other} / {self})")
 
-    def __mod__(self, other: Size) -> "CExpression":
+    def __mod__(self, other: Size) -> CExpression:
         return CExpression(f"({self} % {other})")
 
-    def __lt__(self, other: Size) -> "CExpression":
+    def __lt__(self, other: Size) -> CExpression:
         return CExpression(f"({self} < {other})")
 
-    def __gt__(self, other: Size) -> "CExpression":
+    def __gt__(self, other: Size) -> CExpression:
         return CExpression(f"({self} > {other})")
 
-    def __and__(self, other: Size) -> "CExpression":
+    def __and__(self, other: Size) -> CExpression:
         return CExpression(f"({self} && {other})")
 
-    def __or__(self, other: Size) -> "CExpression":
+    def __or__(self, other: Size) -> CExpression:
         return CExpression(f"({self} || {other})")
 
 

@@ -1,9 +1,7 @@
 """Polynomials, rounding to whole numbers, and sums and products without rounding error."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from ..dtypes import DTYPES
 
@@ -11,10 +9,8 @@ if TYPE_CHECKING:
     from ..expression import Expression
     from ..vector import Vector
 
-Value = TypeVar("Value", "Vector", "Expression")
 
-
-def polynomial(t: Value, coefficients: Sequence[float]) -> Value:
+def polynomial[Value: (Vector, Expression)](t: Value, coefficients: Sequence[float]) -> Value:
     """By Horner's rule. The lowest power comes first."""
     total = t.like(coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):

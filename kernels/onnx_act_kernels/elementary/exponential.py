@@ -5,8 +5,6 @@ With AVX-512, n may be in sixteenths, whose powers of two come from a table; r a
 For a 16-bit result on a GPU, an instruction takes the place of all that.
 """
 
-from __future__ import annotations
-
 import math
 from array import array
 from typing import TYPE_CHECKING, NamedTuple

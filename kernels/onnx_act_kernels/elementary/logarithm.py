@@ -3,8 +3,6 @@
 Each writes its argument as 2ⁿ·(1 + f), with 1 + f from √½ to √2. With s = f/(2 + f), log(1 + f) = 2s + 2s³/3 + ….
 """
 
-from __future__ import annotations
-
 import math
 from array import array
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """sin and cos. Each subtracts whole half turns from its argument, and takes the sine of the angle that is left."""
 
-from __future__ import annotations
-
 import math
 from typing import TYPE_CHECKING
 
