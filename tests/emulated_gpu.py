@@ -23,7 +23,7 @@ SOURCES = Path(__file__).with_name("cuda")
 TWO_SUMS = defined("s = Mul(x, b) t = Tanh(s) y = Mul(t, a)", "x a b", name="two_sums")
 CHOSEN = [*dict.fromkeys(("leaky_relu", *WHERE_SLOW)), TWO_SUMS]
 ENTRIES = entries(CHOSEN)
-FLAGS = "-O1 -w -std=c++17 -fno-exceptions -fno-strict-aliasing -fwrapv -ffp-contract=off -U_FORTIFY_SOURCE -fPIC"
+FLAGS = "-O1 -g0 -w -std=c++17 -fno-exceptions -fno-strict-aliasing -fwrapv -ffp-contract=off -U_FORTIFY_SOURCE -fPIC"
 CHECKS = "-fsanitize=alignment,array-bounds -fsanitize-trap=all"
 
 

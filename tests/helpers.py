@@ -18,11 +18,17 @@ from onnx_act.ort import runtime, swapping
 from onnx_act_kernels.primitives import IN_ONNX, PRIMITIVES
 
 EVERYTHING = bool(os.environ.get("ONNX_ACT_TEST_EVERYTHING"))
+EVERY_TARGET = bool(os.environ.get("ONNX_ACT_TEST_EVERY_TARGET"))
 ONE_OF_EACH_KIND = ("prelu", "elu", "gelu", "swiglu")
 """With a sum, with a parameter, with a long formula, and with two inputs."""
 WHERE_SLOW = tuple(ACTIVATIONS) if EVERYTHING else ONE_OF_EACH_KIND
 """The activations for tests that take seconds for each."""
 FLOAT_PRIMITIVES = [op for op, row in IN_ONNX.items() if row.arguments in ("f", "ff")]
+
+
+def activations_for(target):
+    """Each target tries every primitive, but a whole catalogue takes minutes, so only the two most used get that."""
+    return WHERE_SLOW if EVERY_TARGET or target in ("aarch64", "x86-64-v3") else ONE_OF_EACH_KIND
 
 
 def model(text, opset=17, ir_version=8, domains="", **constants):

@@ -166,7 +166,7 @@ def selu_backward(
 
 
 def clip_backward(dy: Array, x: Array, min: float = 0.0, max: float = 6.0, out: Array = None) -> Array:
-    """dy where `min` ≤ x ≤ `max`, else 0."""
+    """dy where `min` < x < `max`, else 0."""
     return _BACKWARD["clip"]((dy, x), (min, max), out)
 
 

@@ -90,7 +90,7 @@ def Clip(x, low, high):
 
 @define
 def ClipBackward(dy, x, low, high):
-    return op.Where(op.And(x >= low, x <= high), dy, 0.0)
+    return op.Where(op.And(x > low, x < high), dy, 0.0)
 
 
 @define

@@ -75,7 +75,7 @@ def clip(x: Array, min: float = 0.0, max: float = 6.0) -> Array:
 
 @reference(rounds_once=True)
 def clip_backward(dy: Array, x: Array, min: float = 0.0, max: float = 6.0) -> Array:
-    return np.where((min <= x) & (x <= max), dy, 0)
+    return np.where((min < x) & (x < max), dy, 0)
 
 
 @reference(rounds_once=True)

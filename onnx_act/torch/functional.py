@@ -43,7 +43,6 @@ def selu(input: Tensor, inplace: bool = False, alpha: float = SELU_ALPHA, gamma:
 
 
 def clip(input: Tensor, min: float = 0.0, max: float = 6.0) -> Tensor:
-    """The gradient flows at both limits, as in `torch.clamp`."""
     if torch.jit.is_scripting():
         return torch.clamp(input, min, max)
     return apply(Settings("clip", (min, max)), input)

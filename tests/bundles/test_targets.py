@@ -14,7 +14,7 @@ import pytest
 
 import onnx_act as oa
 from count_instructions import disassemble, loops
-from helpers import EVERYTHING, FLOAT_PRIMITIVES, WHERE_SLOW, assert_passed, one_primitive
+from helpers import EVERYTHING, FLOAT_PRIMITIVES, activations_for, assert_passed, one_primitive
 from onnx_act.build import cpu_bundle
 from onnx_act.build.bundles import compile_bundle
 from onnx_act.definitions import formulas
@@ -62,7 +62,7 @@ def test_it_keeps_the_bounds(name, whole_bundle):
     need_runner(TARGETS[name])
     report = oa.validate(whole_bundle(name).folder)
     assert_passed(report.checks)
-    assert {check.name for check in report.checks} == {entry.name for entry in entries(WHERE_SLOW)}
+    assert {check.name for check in report.checks} == {entry.name for entry in entries(activations_for(name))}
 
 
 @each_target
@@ -93,7 +93,7 @@ def test_the_512_bit_schedules_split_onto_narrower_registers(aliasing_bytes, tmp
 def test_main_loops_are_vectorised_and_nothing_is_called(name, whole_bundle):
     need("llvm-objdump")
     machine_code = disassemble(whole_bundle(name))
-    kernels = map(formulas.kernel, entries(WHERE_SLOW, dtypes=("float32", "int8", "uint8")))
+    kernels = map(formulas.kernel, entries(activations_for(name), dtypes=("float32", "int8", "uint8")))
     for kernel, layout in [(each, loop) for each in kernels for loop in each.layouts]:
         key = f"{kernel.name}_{layout}"
         arithmetic, lookup = INSTRUCTIONS[name]

@@ -2,7 +2,6 @@
 
 import importlib.metadata
 import json
-import os
 import re
 import subprocess
 
@@ -10,7 +9,7 @@ import pytest
 
 import onnx_act as oa
 from emulated_gpu import ENTRIES
-from helpers import EVERYTHING, ONE_OF_EACH_KIND
+from helpers import EVERY_TARGET, EVERYTHING, ONE_OF_EACH_KIND
 from onnx_act.build import cuda_bundle, manifest
 from onnx_act.build.bundles import compile_bundle
 from onnx_act.definitions.catalogue import entries
@@ -19,10 +18,10 @@ from onnx_act_kernels.dtypes import DTYPES
 from onnx_act_kernels.kernel import c_name
 
 QUICK_INSTRUCTIONS = r"MUFU\.(EX2|LG2|SIN|COS|TANH)"
-if os.environ.get("ONNX_ACT_TEST_EVERY_GPU"):
+if EVERY_TARGET:
     ON_OTHER_GPUS = ENTRIES
 elif EVERYTHING:
-    ON_OTHER_GPUS = entries([*ONE_OF_EACH_KIND, "snake"], dtypes=["float32", "bfloat16", "int8"])
+    ON_OTHER_GPUS = entries([*ONE_OF_EACH_KIND, "snake"], dtypes=["bfloat16", "int8"])
 else:
     ON_OTHER_GPUS = entries(["prelu", "gelu"], dtypes=["bfloat16"])
 

@@ -75,7 +75,7 @@ def pytorchs(torch):
         ("prelu", {}, lambda x, slope: functional.prelu(x, slope.flatten())),
         ("elu", {"alpha": 0.7}, lambda x: functional.elu(x, 0.7)),
         ("selu", {}, functional.selu),
-        ("clip", {"min": -1, "max": 6}, lambda x: x.clamp(-1, 6)),
+        ("clip", {"min": -1, "max": 6}, lambda x: functional.hardtanh(x, -1, 6)),
         ("thresholded_relu", {}, lambda x: functional.threshold(x, 1, 0)),
         ("shrink", {}, functional.hardshrink),
         ("shrink", {"bias": 0.5}, functional.softshrink),
@@ -123,11 +123,11 @@ def test_the_branch_not_taken_leaves_no_trace():
 
 
 def test_derived_gradients_at_kinks_are_pytorchs():
-    """Max halves a tie, Abs has zero, a Clip passes at its limits, and PRelu takes its slope."""
+    """Max halves a tie, Abs and Clip have zero, and PRelu takes its slope."""
     body = "m = Max(x, zero) a = Abs(x) c = Clip(x, zero, one) p = PRelu(x, slope) s = Sum(m, a, c) y = Add(s, p)"
     activation = defined(body, zero=0.0, one=1.0, slope=0.125)
     for gradient in (activation.backward, activation.reference_backward):
-        assert gradient(np.ones(2), np.array([0.0, 1.0])).tolist() == [0.5 + 0 + 1 + 0.125, 4]
+        assert gradient(np.ones(2), np.array([0.0, 1.0])).tolist() == [0.5 + 0 + 0 + 0.125, 3]
 
 
 ANYWHERE = ("Neg", "Abs", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Floor", "Sign", "Relu", "Elu", "Softplus", "Gelu")

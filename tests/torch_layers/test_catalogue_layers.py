@@ -76,11 +76,11 @@ def test_tracers_and_second_derivatives(name):
     traced = [
         torch.compile(whole, fullgraph=True, backend="aot_eager"),
         torch.fx.symbolic_trace(whole),
-        torch.jit.trace(whole, x.clone()),
+        torch.jit._trace.trace(whole, x.clone()),  # PyTorch 2.16 has dropped TorchScript's public names
     ]
     if name != "by name":
-        traced.append(torch.jit.script(whole))
-        torch.jit.save(traced[-1], io.BytesIO())
+        traced.append(torch.jit._script.script(whole))
+        torch.jit._serialization.save(traced[-1], io.BytesIO())
     for way in (*traced, torch.export.export(nn.Sequential(nn.Identity(), ours), (x,)).module()):
         torch.testing.assert_close(outcome(way), outcome(theirs))
     if "Hardsigmoid" not in name:  # PyTorch has no second derivative for it

@@ -64,8 +64,8 @@ def compiled(function):
 
 
 TRACERS = {
-    "jit.trace": torch.jit.trace,
-    "jit.script": lambda model, x: torch.jit.script(model),
+    "jit.trace": torch.jit._trace.trace,  # PyTorch 2.16 has dropped the public names of these two
+    "jit.script": lambda model, x: torch.jit._script.script(model),
     "export": lambda model, x: torch.export.export(model, (x,)).module(),
     "strict export": lambda model, x: torch.export.export(model, (x,), strict=True).module(),
     "ONNX": lambda model, x: through_onnx(model, x, dynamo=True),
