@@ -262,8 +262,8 @@ class Reader:
             high or self._parameter("Clip", "max", attributes),
         )
         x, low, high = _checked("fff", [x, low, high])
-        raised = (x <= low).choose(low, x)  # so that x has no gradient at a limit, as in PyTorch
-        return (raised >= high).choose(high, raised)
+        raised = x.apply("LessOrEqual", low).choose(low, x)  # so that x has no gradient at a limit, as in PyTorch
+        return raised.apply("GreaterOrEqual", high).choose(high, raised)
 
     def _cast(self, op: str, value: Value, like: Value | None, attributes: Attributes, is_last: bool) -> Value:
         """A kernel computes in float32 or float64 throughout, so a cast between floats is no step."""

@@ -14,7 +14,7 @@ from packaging.requirements import Requirement
 
 import onnx_act as oa
 from emulated_gpu import SOURCES, EmulatedDevice, call, plugged_in
-from onnx_act.build import manifest
+from onnx_act.build import cuda_bundle, manifest
 from onnx_act.build.bundles import compile_bundle
 from onnx_act.cuda import launcher
 from onnx_act.definitions.catalogue import entries
@@ -68,7 +68,8 @@ def test_the_source_is_compiled_for_a_gpu_that_loads_nothing_in_the_bundle(small
     device = EmulatedDevice(emulator, architecture, refuses=lambda image: image in shipped)
     assert run_on(device, small) == [-2, 1]
     assert len(device.offered_images) == attempts
-    assert is_cubin(device.offered_images[-1]) and f"-arch sm_{architecture}".encode() in device.offered_images[-1]
+    source = cuda_bundle.source_of([ENTRY], (small / cuda_bundle.SOURCE).read_text())
+    assert device.offered_images[-1] == nvrtc.compile_source(source.encode(), architecture)[0]
 
 
 def test_a_gpu_that_is_newer_than_nvrtc_gets_ptx(emulator):

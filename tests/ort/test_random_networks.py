@@ -15,9 +15,7 @@ ONCE_WRONG = (76, 210, 212, 810, 1048, 1384, 1759, 3214, 11439, 11930, 12760, 22
 def test_random_networks_give_stocks_values_and_metadata_every_way():
     outcomes = {seed: try_network(seed) for seed in SEEDS}
     assert {seed: each.faults for seed, each in outcomes.items() if each.faults} == {}
-    fallbacks = [message for each in outcomes.values() for message in each.fallbacks]
-    # ONNX Runtime 1.27 cannot save some graphs whose branches it has folded.
-    assert [message for message in fallbacks if "HasExternalDataInMemory" not in message] == []
+    assert [message for each in outcomes.values() for message in each.fallbacks] == []
     assert set().union(*(each.features for each in outcomes.values())) >= FEATURES
     assert sum(each.reasons.count("runs on our kernel") for each in outcomes.values()) > 300
 
