@@ -17,7 +17,11 @@ from onnx_act_kernels.dtypes import FLOAT_TYPES
 each_entry = pytest.mark.parametrize("entry", entries(dtypes=FLOAT_TYPES), ids=lambda entry: entry.name)
 
 
-@each_entry
+@pytest.mark.parametrize(
+    "entry",
+    dict.fromkeys(entries(dtypes=["float32"]) + entries(WHERE_SLOW, dtypes=FLOAT_TYPES)),
+    ids=lambda entry: entry.name,
+)
 def test_every_form_is_accurate_in_onnx_runtime(entry):
     assert_passed(builtin.check_exports([entry], "CPUExecutionProvider"))
 

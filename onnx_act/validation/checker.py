@@ -45,8 +45,8 @@ def local_command(target: Target) -> list[str]:
     return command
 
 
-def link(bundle: Bundle, program: Path) -> None:
-    """A static program around the bundle's own header and archive."""
+def link(bundle: Bundle, program: Path, is_native: bool) -> None:
+    """A program around the bundle's own header and archive. For another machine or an emulator it is static."""
     calls = []
     for number, entry in enumerate(bundle.entries):
         given = [f"arrays[{at}]" for at in range(len(entry.inputs) + len(entry.outputs))]
@@ -55,7 +55,8 @@ def link(bundle: Bundle, program: Path) -> None:
     (program.parent / "calls.h").write_text("".join(calls))
     folder, source = bundle.folder.absolute(), Path(__file__).with_suffix(".c")
     arguments = ("-s", "-I", folder, source, folder / cpu_bundle.ARCHIVE, "-o", program)
-    toolchain.cc(cpu_bundle.target_of(bundle), *arguments, cwd=program.parent, libc="musl")
+    libc = "gnu" if is_native else "musl"  # zig takes up to a minute to build musl, the first time
+    toolchain.cc(cpu_bundle.target_of(bundle), *arguments, cwd=program.parent, libc=libc)
 
 
 @contextmanager
@@ -63,7 +64,7 @@ def runner(bundle: Bundle, user_command: str | None = None) -> Iterator[tuple[st
     """How the code is run, and the function that runs cases on it."""
     prefix = _split(user_command) if user_command else local_command(cpu_bundle.target_of(bundle))
     with tempfile.TemporaryDirectory() as scratch:
-        link(bundle, program := Path(scratch, "check"))
+        link(bundle, program := Path(scratch, "check"), is_native=not prefix)
         with _reachable(prefix, program, may_upload=bool(user_command)) as command:
             yield Path(prefix[0]).name if prefix else "native", lambda cases: run_cases(command, bundle, cases)
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import onnx_act as oa
-from helpers import command
+from helpers import EVERYTHING, command
 from onnx_act.build import cpu_bundle, manifest
 from onnx_act.build.bundles import compile_bundle, resolve
 from onnx_act_kernels import files, toolchain
@@ -195,6 +195,7 @@ def test_a_missing_emulator_is_status_3_and_never_a_pass(tmp_path, capsys, monke
     assert "apt-get install nodejs" in error
 
 
+@pytest.mark.skipif(not EVERYTHING, reason="set ONNX_ACT_TEST_EVERYTHING; a static C library takes a minute to build")
 def test_through_a_runner_that_sees_our_files_and_one_that_does_not(small, tmp_path, capsys):
     (board := tmp_path / "board").mkdir()
     (ssh := tmp_path / "stand-in for ssh.py").write_text(f"""if True:

@@ -48,7 +48,8 @@ def need(tool):
 
 def need_runner(target):
     try:
-        return checker.local_command(target)
+        if checker.local_command(target) and not EVERYTHING:
+            pytest.skip("set ONNX_ACT_TEST_EVERYTHING; building an emulated target's C library takes up to a minute")
     except oa.MissingToolError as error:
         if os.environ.get("CI") and "apt-get" in str(error):
             raise
@@ -57,8 +58,6 @@ def need_runner(target):
 
 @each_target
 def test_it_keeps_the_bounds(name, whole_bundle):
-    if name in ("armv7", "riscv64") and not EVERYTHING:
-        pytest.skip("set ONNX_ACT_TEST_EVERYTHING; building this target's C library takes half a minute")
     need_runner(TARGETS[name])
     report = oa.validate(whole_bundle(name).folder)
     assert_passed(report.checks)
